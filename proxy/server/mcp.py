@@ -1,4 +1,4 @@
-"""A request to an MCP server. Tool calls are judged, tool lists are read, and the rest passes."""
+"""A request to an MCP server. Calls are judged, lists are read, the rest passes until `close`."""
 
 import asyncio
 from contextlib import closing
@@ -10,6 +10,7 @@ from proxy.core.errors import BadInput
 from proxy.core.problems import Refusal
 from proxy.core.routes import HttpReply, HttpRequest, classify_http
 from proxy.core.runs import SHARED
+from proxy.guard.tools.mcp_others import admit_others
 from proxy.server.agent_input import unless_gone
 from proxy.server.fields import OF_THE_BODY, joined
 from proxy.server.http_sending import CLASSIFIED_BYTES, Result, send_once, send_read
@@ -30,24 +31,35 @@ async def handle_mcp(incoming: Incoming) -> web.StreamResponse:
     body = await incoming.body()
     if incoming.method != "POST" and not body:
         _check_method(incoming)
-        return await _pass(incoming, body, endless=incoming.method == "GET")
+        winds_up = incoming.method == "DELETE" or Exchange.resumed_by(incoming) is not None
+        fields = await _admit_others(incoming, even_closed=winds_up)
+        return await _pass(incoming, body, fields, None)
     try:
         posted = mcp.read_post(await incoming.content())
     except mcp.Invalid as fault:
         return invalid(fault)
-    methods = {message.get("method") for message in posted.messages}
-    if not methods & {"tools/call", "tools/list"}:
-        return await _pass(incoming, body, endless="subscriptions/listen" in methods)
-    exchange = Exchange(incoming)
+    methods = posted.methods
+    fields, closed = {"Mayday-Run": incoming.caller.run or SHARED}, None
+    if methods != {"tools/call"}:
+        try:
+            winds_up = all(map(mcp.is_ending, posted.messages))
+            fields = await _admit_others(incoming, even_closed=winds_up)
+        except Refusal as refusal:
+            closed = refusal
+    if not (closed or methods & {"tools/call", "tools/list"}):
+        return await _pass(incoming, body, fields, posted)
+    exchange = Exchange(incoming, closed)
     try:
         onward = [message for message in posted.messages if await exchange.admit(message)]
+        if closed and not (onward or exchange.answers):
+            raise closed  # a notification has no answer but the status
         if not onward:
             return await _answer_alone(incoming, exchange, posted)
         if len(onward) < len(posted.messages):
             body = dump(onward)
             for name in OF_THE_BODY:
                 incoming.headers.popall(name, None)
-        return await _forward(incoming, exchange, posted, body)
+        return await _forward(incoming, exchange, posted, body, fields)
     finally:
         await exchange.end()
 
@@ -60,24 +72,44 @@ def _check_method(incoming: Incoming) -> None:
         raise Refusal("method-not-allowed", detail)
 
 
-async def _pass(incoming: Incoming, body: bytes, *, endless: bool) -> web.StreamResponse:
-    reply = await unless_gone(incoming, incoming.send(body))
+async def _admit_others(incoming: Incoming, *, even_closed: bool) -> dict[str, str]:
+    run_id, signal_id = await admit_others(
+        incoming.guard, incoming.caller, incoming.target.name, even_closed=even_closed
+    )
+    return {"Mayday-Run": run_id} | ({"Mayday-Signal": signal_id} if signal_id else {})
+
+
+async def _pass(
+    incoming: Incoming, body: bytes, fields: dict[str, str], posted: mcp.Posted | None
+) -> web.StreamResponse:
+    request = _as_http(incoming, posted, writes=False)
+    result = await unless_gone(incoming, send_once(incoming, request, Upload.of(incoming, body)))
+    if isinstance(reply := result.reply, UpstreamFailed):
+        raise reply
+    reply.headers.update(fields | _route_field(result))
+    listens = posted and "subscriptions/listen" in posted.methods
+    endless = listens or incoming.method == "GET"
     with reply, when_done([incoming.draining] if endless else [], reply.close):
         resumed = Exchange.resumed_by(incoming)
         if resumed and _is_stream(reply):
-            return await EventRelay(incoming, reply, resumed).run()
-        return await incoming.relay(reply, {"Mayday-Run": incoming.caller.run or SHARED})
+            return await EventRelay(incoming, reply, resumed).run(result.start)
+        return await incoming.relay(reply, {}, result.start)
+
+
+def _route_field(result: Result) -> dict[str, str]:
+    """In MCP a 202 means that all is done, and not that work goes on."""
+    return {"Mayday-Route": result.verdict.route if result.verdict.failure else "ok"}
 
 
 async def _forward(
-    incoming: Incoming, exchange: Exchange, posted: mcp.Posted, body: bytes
+    incoming: Incoming, exchange: Exchange, posted: mcp.Posted, body: bytes, fields: dict[str, str]
 ) -> web.StreamResponse:
     with closing(await _send(incoming, exchange, posted, body)) as result:
         reply = result.reply
         try:
             if isinstance(reply, UpstreamFailed):
                 raise reply
-            reply.headers["Mayday-Run"] = incoming.caller.run or SHARED
+            reply.headers.update(fields if exchange.calls else fields | _route_field(result))
             if _is_stream(reply):
                 return await EventRelay(incoming, reply, exchange).run(result.start)
             body = result.start + await reply.read(incoming.policy.limits.body_bytes)
@@ -178,13 +210,13 @@ async def _decoded(incoming: Incoming, reply: Reply, body: bytes) -> bytes:
         raise UpstreamFailed(incoming.target.name, "http_response_content_coding") from None
 
 
-def _as_http(incoming: Incoming, posted: mcp.Posted, *, writes: bool) -> HttpRequest:
+def _as_http(incoming: Incoming, posted: mcp.Posted | None, *, writes: bool) -> HttpRequest:
     return HttpRequest(
         "POST",
         path=incoming.target.prefix + incoming.path,
         rest=incoming.path,
         headers=joined(incoming.headers),
-        document=posted.messages if posted.is_batch else posted.messages[0],
+        document=posted and (posted.messages if posted.is_batch else posted.messages[0]),
         writes=writes,
     )
 

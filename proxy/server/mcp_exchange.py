@@ -9,7 +9,7 @@ from proxy.core.problems import Refusal
 from proxy.guard.tools.catalog import learn_tools
 from proxy.server.incoming import Incoming
 from proxy.server.mcp_calls import McpCall
-from proxy.server.mcp_replies import fields_of, refused
+from proxy.server.mcp_replies import fields_of, refused, refused_other
 from proxy.server.refusals import refusal_for
 from proxy.server.upstream import UpstreamFailed
 from proxy.store.protocol import StoreUnavailable
@@ -25,13 +25,13 @@ _resumable: dict[Mark, "Exchange"] = {}
 
 
 class Exchange:
-    def __init__(self, incoming: Incoming) -> None:
+    def __init__(self, incoming: Incoming, closed: Refusal | None = None) -> None:
         self.calls: dict[mcp.Id, McpCall] = {}
         self.lists: set[mcp.Id] = set()
         self.answers: list[mcp.Message] = []  # Mayday's own
         self.readers = 0
         self._incoming = incoming
-        self._refusal: Refusal | None = None
+        self._closed = self._refusal = closed
         self._marks: deque[Mark] = deque()
 
     @staticmethod
@@ -53,10 +53,8 @@ class Exchange:
 
     async def admit(self, message: mcp.Message) -> bool:
         """Whether it goes upstream. If not, Mayday's answer to it is in `answers`."""
-        if message.get("method") == "tools/list" and mcp.is_request(message):
-            self.lists.add(message["id"])
         if (request := mcp.tool_request(message)) is None:
-            return True
+            return self._admit_other(message)
         try:
             call = self.calls[request.id] = await McpCall.begin(self._incoming, request)
         except (Refusal, StoreUnavailable) as error:
@@ -105,6 +103,15 @@ class Exchange:
             self._incoming.guard.spawn(self._await_resuming())
         else:
             await self._close()
+
+    def _admit_other(self, message: mcp.Message) -> bool:
+        if self._closed and not mcp.is_ending(message):
+            if mcp.is_request(message):
+                self.answers.append(refused_other(message["id"], self._closed))
+            return False
+        if message.get("method") == "tools/list" and mcp.is_request(message):
+            self.lists.add(message["id"])
+        return True
 
     @property
     def _is_open(self) -> bool:

@@ -20,6 +20,12 @@ def refused(request_id: mcp.Id, refusal: Refusal) -> mcp.Message:
     return mcp.tool_result(request_id, refusal.document(), is_error=True)
 
 
+def refused_other(request_id: mcp.Id, refusal: Refusal) -> mcp.Message:
+    """Only a tool's result can be an error. Clients raise this one, and show its message."""
+    document = refusal.document()
+    return mcp.error(request_id, mcp.INVALID_REQUEST, document["error"]["message"], document)
+
+
 def fields_of(refusal: Refusal) -> dict[str, str]:
     return {name: value for name, value in refusal.headers().items() if name.startswith("Mayday-")}
 

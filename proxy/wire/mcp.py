@@ -15,6 +15,9 @@ LONGEST_NAME = 256
 PARSE_ERROR, INVALID_REQUEST, NO_SUCH_METHOD, INVALID_PARAMS = -32700, -32600, -32601, -32602
 INTERNAL_ERROR, UNSUPPORTED_VERSION = -32603, -32022
 
+_ENDINGS = ("notifications/cancelled", "tasks/cancel", "resources/unsubscribe")
+_DECLINED = ("decline", "cancel")
+
 Message = dict[str, Any]
 Id = str | int | float
 
@@ -31,6 +34,10 @@ class Invalid(BadInput):
 class Posted(Struct):
     messages: list[Message]
     is_batch: bool
+
+    @property
+    def methods(self) -> set[str | None]:
+        return {message.get("method") for message in self.messages}
 
 
 class ToolRequest(Struct):
@@ -76,6 +83,13 @@ def tool_request(message: Message) -> ToolRequest | None:
 
 def is_request(message: Message) -> bool:
     return "method" in message and id_of(message) is not None
+
+
+def is_ending(message: Message) -> bool:
+    """It only stops what is under way: a cancellation, or a no to a server's question."""
+    if "method" in message:
+        return message["method"] in _ENDINGS
+    return "result" not in message or member(message, "result").get("action") in _DECLINED
 
 
 def id_of(message: Message) -> Id | None:

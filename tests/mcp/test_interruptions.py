@@ -84,9 +84,10 @@ async def test_with_the_store_down_calls_are_refused_but_in_shadow(mayday, tool,
     with RedisServer(tmp_path) as redis:
         m = await mayday(policy, store=redis.url, only="agents")
     listed = {"jsonrpc": "2.0", "id": 1, "result": {"tools": [{"name": "send_mail"}]}}
-    tool.answers("*", Answer(200, listed), Answer(200, result()))
+    tool.answers("*", Answer(200, listed), 200, Answer(200, result()))
     assert (await m.post(PATH, {"id": 1, "method": "tools/list"})).json == listed
+    assert (await m.post(PATH, {"id": 1, "method": "resources/read"})).route == "ok"
     got = await m.post(PATH, call())
     refused = "urn:mayday:store-unavailable" in json.dumps(got.json)
     assert (got.status, refused) == (200, mode == "enforce")
-    assert len(tool.requests) == (1 if refused else 2)
+    assert len(tool.requests) == (2 if refused else 3)

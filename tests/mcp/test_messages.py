@@ -195,3 +195,51 @@ async def test_shadow_mode_changes_nothing(mayday, tool):
     tool.always("*", Answer(200, result(isError=True)))
     assert (await m.post(PATH, call("refund"))).json == result(isError=True)
     assert (await m.signal("require_approval"))["shadow"]
+
+
+def rpc(method, **members):
+    return {"jsonrpc": "2.0", "method": method, **members}
+
+
+async def test_a_closed_run_can_only_wind_up(m, tool):
+    await m.decide(await m.pause("job"), "close")
+    read, cancel = rpc("resources/read", id=1), rpc("notifications/cancelled")
+    got = await m.post(PATH, read)
+    assert (got.status, got.route, got.json["error"]["data"]["run_id"]) == (200, "decide", "job")
+    for got in (
+        await m.get(PATH),
+        await m.post(PATH, rpc("notifications/initialized")),
+        await m.post(PATH, {"id": 1, "result": {"action": "accept"}}),
+    ):
+        assert (got.status, got.problem) == (403, "run-closed")
+    assert not tool.requests
+
+    tool.always("*", Answer(202, b""))
+    endings = [cancel, rpc("tasks/cancel", id=2), {"id": 1, "result": {"action": "decline"}}]
+    for ending in endings:
+        assert (await m.post(PATH, ending)).status == 202
+    other, called = (await m.post(PATH, [read, cancel, call(request_id=2)])).json
+    assert "was closed" in other["error"]["message"] and problem(called) == "run-closed"
+    assert [request.document for request in tool.requests] == [*endings, [cancel]]
+    assert (await m.request("DELETE", PATH, headers={"Mcp-Session-Id": "s"})).status == 202
+
+
+@pytest.mark.parametrize("method", ["resources/read", "tools/list"])
+async def test_other_messages_carry_their_route_and_the_open_signal(m, tool, method):
+    answer = b'{ "jsonrpc":"2.0", "id":1, "result":{}}'
+    error = b'{"jsonrpc":"2.0","id":1,"error":{"code":-32602,"message":"No such uri"}}'
+    tool.answers("*", Answer(200, answer))
+    assert "Mayday-Signal" not in (await m.post(PATH, rpc(method, id=1))).headers
+    assert (await m.review("GET", "/tenants/default/runs/job")).status == 404
+    signal = await m.pause("job")
+    for reply, route in (
+        (Answer(200, answer), "ok"),
+        (Answer(200, event(result()), STREAM), "ok"),
+        (Answer(202, b""), "ok"),
+        (Answer(200, error), "repair"),
+        (Answer(503, b"later"), "wait"),
+    ):
+        tool.answers("*", reply)
+        got = await m.post(PATH, rpc(method, id=1))
+        assert (got.status, got.body, got.route) == (reply.status, reply.body, route)
+        assert (got.headers["Mayday-Run"], got.headers["Mayday-Signal"]) == ("job", signal["id"])

@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from mcp import Client
+from mcp import Client, MCPError
 from mcp.types import ElicitResult
 
 from tests.mcp.shop import GATE, UPSTREAMS, Events, problem
@@ -136,3 +136,16 @@ async def test_rounds_of_input_are_one_call_under_one_approval(shop_behind):
         assert (run["status"], run["usage"]["tool_calls"]) == ("active", 1)
         assert problem(await agent.call_tool("wipe")) == "approval-required"
     assert shop.ledger == ["wiped"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+async def test_a_closed_run_reads_nothing_more_and_is_told_why(shop_behind, mode):
+    m, _ = await shop_behind()
+    async with client(m, mode) as agent:
+        signal = await m.pause("job")
+        assert (await agent.read_resource("shop://hours")).contents[0].text == "nine to five"
+        await m.decide(signal, "close")
+        for ask in (agent.list_tools, agent.list_prompts, lambda: agent.read_resource("shop://x")):
+            with pytest.raises(MCPError, match="Mayday: The run was closed") as refused:
+                await ask()
+            assert refused.value.data["type"] == "urn:mayday:run-closed"
