@@ -1,6 +1,8 @@
 """Whatever stops a request, as a problem document."""
 
 import json
+import logging
+import re
 
 from aiohttp import web
 
@@ -8,11 +10,29 @@ from proxy.core.problems import Refusal
 from proxy.guard.answers import refusal_of
 from proxy.guard.tools.attempts import Report
 from proxy.server.upstream import UpstreamFailed
+from proxy.store.protocol import StoreUnavailable
+
+# The store's own words name its address or path, so an agent gets only one of these.
+_STORE_TROUBLE = {
+    "disk is full|disk I/O|MISCONF": "its disk is full, or has failed",
+    "maxmemory": "its memory is full",
+    "read.?only": "it is read-only",
+    "is locked|keep changing": "it is busy",
+    "TimeoutError": "it doesn't answer",
+    "ConnectionError": "it can't be reached",
+}
+
+log = logging.getLogger(__name__)
 
 
 def refusal_for(error: Exception) -> Refusal:
     if isinstance(error, UpstreamFailed):
         return Refusal("upstream-failed", str(error), status=error.status, proxy_error=error.error)
+    if isinstance(error, StoreUnavailable):
+        log.warning("The store is unavailable. %s", str(error))  # its traceback holds the request
+        said = f"{type(cause := error.__cause__ or error).__name__}: {cause}"
+        known = (words for sign, words in _STORE_TROUBLE.items() if re.search(sign, said))
+        error = StoreUnavailable(f"{next(known, 'the log has the cause')}.")
     return refusal_of(error)
 
 

@@ -30,7 +30,7 @@ async def ask(m, run):
     return await Conversation("chat").ask(m.http, f"{m.url}/r/{run}/openai")
 
 
-async def live_through(m, model, tool, trouble, remedy, cause):
+async def live_through(m, model, tool, trouble, remedy, cause, place):
     signal = await m.pause("paused")
     release = asyncio.Event()
     model.says(Turn(calls=[("save", {})], usage=(30, 12), before=release))
@@ -52,10 +52,12 @@ async def live_through(m, model, tool, trouble, remedy, cause):
         await m.post("/r/paused/crm/new", {}),
         await m.post("/r/job/openai/v1/chat/completions", Conversation("chat").body),
         await m.post("/r/job/mayday/v1/signals", {"type": "unknown_blocker", "reason": "Stuck"}),
-        await m.review("POST", f"/signals/{signal['id']}/resume", {}),
     ):
         assert (got.status, got.problem) == (503, "store-unavailable")
-        assert cause in got.json["detail"]
+        assert cause in got.json["detail"] and place not in got.body.decode()
+    assert place not in (await m.get("/readyz")).body.decode()
+    decided = await m.review("POST", f"/signals/{signal['id']}/resume", {})
+    assert decided.problem == "store-unavailable" and place in decided.json["detail"]
     assert (len(model.requests), len(tool.requests)) == (1, 3)
     assert (await m.get("/r/job/crm/reports/1")).status == 200
 
@@ -86,7 +88,11 @@ async def test_a_full_disk(mayday, model, tool, tmp_path):
         used = (tmp_path / "state.db-wal").stat().st_size
         resource.prlimit(pid, size, (used + 1000, room[1]))  # so that a commit is torn
 
-    await live_through(m, model, tool, fill, lambda: resource.prlimit(pid, size, room), "disk full")
+    def clear():
+        resource.prlimit(pid, size, room)
+
+    await live_through(m, model, tool, fill, clear, "disk is full", "state.db")
+    assert any("state.db" in entry["message"] for entry in m.log if entry["level"] == "warning")
     await m.kill()
     with closing(sqlite3.connect(tmp_path / "state.db")) as db:
         assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
@@ -103,9 +109,9 @@ async def test_a_full_redis(redis, mayday, model, tool):
         return lambda: redis.command("CONFIG", "SET", "maxmemory", most)
 
     m = await mayday(POLICY, store=redis.url)
-    await live_through(m, model, tool, limit(1), limit(0), "maxmemory")
+    await live_through(m, model, tool, limit(1), limit(0), "memory is full", f":{redis.port}")
 
 
 async def test_a_redis_that_is_down(redis, mayday, model, tool):
     m = await mayday(POLICY, store=redis.url)
-    await live_through(m, model, tool, redis.kill, redis.start, f"127.0.0.1:{redis.port}")
+    await live_through(m, model, tool, redis.kill, redis.start, "be reached", f":{redis.port}")
