@@ -1,12 +1,16 @@
 """What a decision does to a signal. What it does to the run is in `guard.signals.desk`."""
 
+import re
+
 from msgspec import Struct
 
 from proxy.core.problems import Refusal
-from proxy.core.redaction import excerpt
+from proxy.core.redaction import excerpt, redact
 from proxy.core.signals import MOST_DECISIONS, BlockedCall, Decision, DecisionName, Signal
 
 LONGEST_NOTE = 2000
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Order(Struct, kw_only=True):
@@ -75,7 +79,7 @@ def decision_of(order: Order, now: float, call: BlockedCall | None = None) -> De
         call=call.id if call else None,
         for_run=order.for_run,
         budget=order.budget or None,
-        reason=text_of(order.reason),
+        reason=excerpt(order.reason or "", LONGEST_NOTE) or None,
     )
 
 
@@ -89,7 +93,14 @@ def record(signal: Signal, decision: Decision) -> None:
 
 
 def text_of(text: str | None) -> str | None:
-    return excerpt(text, LONGEST_NOTE) or None if text else None
+    """Redacted and bounded. It keeps its lines and their indents, since it may be a snippet."""
+    text = trimmed(_CONTROLS.sub(" ", "\n".join(redact(text or "").splitlines())))
+    return text[: LONGEST_NOTE - 1] + "…" if len(text) > LONGEST_NOTE else text or None
+
+
+def trimmed(text: str) -> str:
+    """Among several lines, the first one's indent counts."""
+    return text.rstrip().lstrip("\n") if "\n" in text.strip() else text.strip()
 
 
 def _conflict(signal: Signal, detail: str) -> Refusal:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from proxy.core.decisions import trimmed
 from proxy.core.errors import BadInput
 from proxy.core.redaction import excerpt
 from proxy.guard.guard import Guard
@@ -96,7 +97,7 @@ async def form_of(request: web.Request) -> dict[str, str]:
         fields = await request.post()
     except (ValueError, LookupError):
         raise BadInput("The form is not UTF-8 text.") from None
-    typed = {name: str(value).replace("\r\n", "\n").strip() for name, value in fields.items()}
+    typed = {name: trimmed(str(value).replace("\r\n", "\n")) for name, value in fields.items()}
     return {name: text for name, text in typed.items() if text}
 
 

@@ -5,18 +5,20 @@ import json
 
 import pytest
 
+from proxy.cli.settings import Settings
 from proxy.guard import keys
 from proxy.guard.signals.outages import MOST_RESUMES
 from tests.ops.steps import (
     REFUND_GATE,
     ask_for_help,
     bearer,
+    command,
     get_stuck,
     hit_gate,
     is_resolved,
     signal_once,
 )
-from tests.support.mayday import until
+from tests.support.mayday import FREE, until
 from tests.support.model import FORMATS, Conversation, Turn
 from tests.support.tool import Answer
 
@@ -133,6 +135,21 @@ async def test_a_default_is_still_taken_after_an_escalation(mayday):
     assert decisions(signal) == ["escalate", "default"]
 
 
+async def test_a_signal_escalates_once_across_a_reload(mayday):
+    rule = "on_timeout: {after: 0.1, action: escalate}"
+    m = await mayday(f"defaults: {{{rule}, question_timeout: {{shortest: 3600}}}}")
+    asked = await ask_for_help(m, "job-1", **QUESTION | {"timeout": 3600})
+    escalated = await signal_once(m, asked, decisions)
+    assert escalated["timeout_at"]  # for the default, which the new policy won't take
+
+    m.policy_path.write_text(m.policy_path.read_text().replace("{shortest: 3600}", "null"))
+    m.service.use(Settings(m.policy_path, FREE, FREE, m.store_url).load())
+    later = m.guard.clock() + 3601
+    m.guard.clock = m.guard.records._clock = lambda: later
+    signal = await signal_once(m, asked, lambda now: now["timeout_at"] is None)
+    assert (decisions(signal), signal["severity"]) == (["escalate"], escalated["severity"])
+
+
 async def test_a_later_decision_leaves_an_answer_for_the_agent_to_read(mayday):
     m = await mayday()
     question, other = await ask_for_help(m, "job-1", **QUESTION), await ask_for_help(m, "job-1")
@@ -241,3 +258,27 @@ async def test_drafts_are_limited_by_the_minute(mayday_on_each_store, model):
     await until(all_taken)
     await model.asked(2)
     assert len(model.requests) <= 4  # the minute may have turned
+
+
+async def test_an_answer_and_a_note_keep_their_lines(mayday):
+    m = await mayday(f"defaults: {{{REFUND_GATE}}}")
+    typed = f"  if late:\r\n\tpay('{m.token}')\x1b[2J\n\nApproved-by: nobody\n"
+    kept = "  if late:\n\tpay('[redacted]') [2J\n\nApproved-by: nobody"
+    question = await ask_for_help(m, "job-1", **QUESTION)
+    await m.decide(question, "resume", answer=typed, note=typed)
+    answer = (await m.get("/r/job-1/mayday/v1/run")).json["answer"]
+    assert [answer["answer"], answer["note"], answer["questions"][0]["answer"]] == [kept] * 3
+    await m.decide(await hit_gate(m, "job-1"), "reject", note=typed)
+    assert kept in (await m.post("/r/job-1/crm/refunds", {"amount": 9000})).json["detail"]
+    approved = await m.decide(await hit_gate(m, "job-2"), "approve", note=typed)
+    events = map(json.loads, (await m.review("GET", "/audit")).body.splitlines())
+    assert [event["note"] for event in events if event["kind"] == "decision"] == [kept] * 3
+
+    for words in (("show",), ("audit", "--trailers")):
+        lines = (await command(m, *words, approved["id"]))[1].splitlines()
+        assert ["if late:" in line for line in lines if "nobody" in line] == [True]
+
+    await ask_for_help(m, "job-3")
+    report = {"outcome": "succeeded", "note": "line\n" * 1000}
+    note = (await m.post("/r/job-3/mayday/v1/run/outcome", report)).json["answer"]["note"]
+    assert note == "line\n" * 399 + "line…"

@@ -81,10 +81,10 @@ async def test_every_decision_works_without_scripts(m, model, browse):
 
     await page.goto(f"/signals/{asks['id']}")
     await page.get_by_label("new").check()
-    await page.get_by_label("Your own answer").last.fill("Friday")
+    await page.get_by_label("Your own answer").last.fill("Friday\nat noon")
     await press(page, "Answer and resume")
     answered = await m.signal(status="resolved", run_id="asks")
-    assert [one["answer"] for one in answered["questions"]] == ["new", "Friday"]
+    assert [one["answer"] for one in answered["questions"]] == ["new", "Friday\nat noon"]
 
     await page.goto(f"/signals/{gate['id']}")
     await press(page, "Approve for the whole run")
