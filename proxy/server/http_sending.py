@@ -21,7 +21,7 @@ from proxy.server.incoming import Incoming
 from proxy.server.uploads import INLINE_BYTES, Upload
 from proxy.server.upstream import Reply, UpstreamFailed
 from proxy.wire.codings import decode_start
-from proxy.wire.http import with_credentials
+from proxy.wire.http import lookup_query
 
 CLASSIFIED_BYTES = 1024 * 1024
 FEED_SECONDS = 1  # a read's 2xx that is still trickling in after this is a feed
@@ -94,7 +94,7 @@ async def look_up(incoming: Incoming, lookup: Lookup) -> Found:
             headers.popall(name, None)
     headers["Cache-Control"] = "no-cache"
     path, _, query = lookup.target.partition("?")
-    target, query = incoming.target, with_credentials(query, incoming.query)
+    target, query = incoming.target, lookup_query(query, incoming.query)
     try:
         async with asyncio.timeout(LOOKUP_SECONDS):
             url = target.url(f"/{path.removeprefix('/')}", query)

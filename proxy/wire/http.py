@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from proxy.config.contracts import Contract
 from proxy.core.calls import ToolUse
+from proxy.core.credentials import is_secret_name
 from proxy.core.documents import digest
 from proxy.core.effects.http import SAFE_METHODS
 from proxy.core.routes import HttpRequest, contract_effect
@@ -18,7 +19,12 @@ _OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
 # These say what a request does, or to what, so they count among its arguments.
 _OF_THE_CALL = ("x-amz-target", "x-amz-copy-source", "soapaction", "destination", "stripe-account")
 _CREDENTIAL = re.compile(r"authorization|cookie|api[-_]?key|(?:^|[-_])(?:token|secret)$|^key$")
-_NOT_CREDENTIAL = re.compile(r"idempoten|page|next|continuation|sync|client[-_]token|csrf|xsrf")
+_NOT_CREDENTIAL = re.compile(r"idempoten|page|next|continuation|sync|client[-_]?token|csrf|xsrf")
+# These say where a request goes. A read that lacks one looks elsewhere, and finds nothing.
+_SCOPE = re.compile(
+    r"api[-_]?version|(?:account|tenant|org|organi[sz]ation|company|team|workspace|project|realm"
+    r"|namespace|region|env|environment|database|db|shop|store|site)(?:[-_]?id)?"
+)
 # A number, an address, or a word with digits in it; but not `v1`, `v1beta` or `oauth2`.
 _ID = re.compile(r"\d[\d.,-]*|.*@.*|(?!v\d+(?:\.\d+|[a-z]+\d*)?$)(?![a-z]+\d$).*\d.*", re.DOTALL)
 
@@ -123,11 +129,17 @@ def credentials_of(headers: Mapping[str, str], pairs: Pairs) -> str:
     return digest(*sorted(f"{name}={value}" for name, value in fields if _is_credential(name)))
 
 
-def with_credentials(query: str, of: str) -> str:
-    """`query`, and the credentials in the query `of` that it doesn't give itself."""
+def lookup_query(query: str, of: str) -> str:
+    """`query`, and what it lacks of the credentials and the scope in the write's query `of`."""
     own = {name for name, _ in pairs_in(query)}
-    lent = [pair for pair in pairs_in(of) if _is_credential(pair[0]) and pair[0] not in own]
+    lent = [pair for pair in pairs_in(of) if _is_lent(pair[0].lower()) and pair[0] not in own]
     return "&".join(filter(None, (query, urlencode(lent, errors="surrogateescape"))))
+
+
+def _is_lent(name: str) -> bool:
+    """Any other field might narrow the read, or make it a write."""
+    is_secret = is_secret_name(name) and not _NOT_CREDENTIAL.search(name)
+    return is_secret or _is_credential(name) or bool(_SCOPE.fullmatch(name))
 
 
 def _is_credential(name: str) -> bool:

@@ -210,6 +210,18 @@ async def test_a_lookup_that_finds_the_write_keeps_it_from_going_again(mayday, t
     assert len(posts(tool)) == 1
 
 
+async def test_a_lookup_looks_where_the_write_went(mayday, tool):
+    m = await mayday(CONTRACT)
+    place = "api-version=7&accountId=42&api_key=k&accessToken=t"
+    tool.answers("POST /orders", LOST)
+    tool.always("GET /orders/A-1", lambda read: 200 if "accountId=42" in read.target else 404)
+    for status in (502, 409):
+        got = await m.post(f"/r/job/crm/orders?action=create&{place}&clientToken=1", ORDER)
+        assert got.status == status
+    assert tool.requests[1].target == f"/orders/A-1?{place}"
+    assert len(tool.ledger) == 1
+
+
 async def test_a_lookup_that_shows_it_absent_lets_it_go_again(mayday, tool):
     m = await mayday(CONTRACT)
     tool.answers("POST /orders", Answer(drop="before"))
