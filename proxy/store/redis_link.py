@@ -1,6 +1,7 @@
 """One pipelined connection to Redis, shared by every caller and remade whenever it breaks."""
 
 import asyncio
+import re
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -16,6 +17,8 @@ from proxy.store.protocol import StoreUnavailable, StoreUnusable
 _TIMEOUT_SECONDS = 3.0
 _TIMER_SLACK_SECONDS = 0.25
 _BATCH = 256  # small enough that a healthy Redis answers all of it well within the timeout
+# Redis says these at a commit's first write, so there is nothing to undo.
+_TAKES_NO_WRITES = re.compile("maxmemory|MISCONF|read only replica")
 
 Command = tuple[Any, ...]  # of text, bytes and numbers
 
@@ -127,10 +130,10 @@ class RedisLink:
         return self._waiting.popleft()[1]
 
     def _fail_next(self, cause: Exception) -> None:
-        was_sent = self._sent > 0
+        may_have_run = self._sent > 0 and not _TAKES_NO_WRITES.search(str(cause))
         if not (reply := self._take_next()).done():
             error = StoreUnavailable(self._explain(cause))
-            error.__cause__, error.may_have_arrived = cause, was_sent
+            error.__cause__, error.may_have_arrived = cause, may_have_run
             reply.set_exception(error)
 
     def _explain(self, cause: Exception) -> str:

@@ -4,6 +4,8 @@ import asyncio
 import gc
 import sqlite3
 
+import pytest
+
 from proxy.guard.model.turns import ModelTurn
 from proxy.guard.tools.tool_calls import ToolCall
 from proxy.store import sqlite_queries
@@ -52,3 +54,20 @@ async def test_what_never_reached_redis_leaves_nothing_to_undo(mayday, tmp_path)
         redis.start()
         await until(lambda: not m.guard.owed)
         assert (await agent.crm("POST", "/orders", {"n": 0})).status == 200
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [("CONFIG", "SET", "maxmemory", 1), ("CLIENT", "PAUSE", 600_000)],
+    ids=["full", "frozen"],
+)
+async def test_what_redis_does_not_take_leaves_nothing_to_undo(mayday, tmp_path, trouble):
+    with RedisServer(tmp_path / "redis") as redis:
+        m = await mayday(policy(), store=redis.url)
+        redis.command(*trouble)
+        await m.get("/readyz")  # a frozen Redis loses its connection here
+        agents = [Agent(m, f"job-{n}") for n in range(30)]
+        asked = [ask for one in agents for ask in (one.turn(), one.crm("POST", "/orders", {}))]
+        assert {got.status for got in await asyncio.gather(*asked)} == {503}
+        assert not m.guard.owed
+        redis.kill()
