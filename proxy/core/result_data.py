@@ -1,4 +1,4 @@
-"""The data in a local tool's result, however its framework wrote it down."""
+"""The data in a tool's result, however its framework wrote it down."""
 
 import ast
 from typing import Any
@@ -18,13 +18,16 @@ def documents_in(text: str) -> list[Any]:
     return [document, document_in(inner)] if inner else [document]
 
 
-def document_in(text: str) -> Any:
+def document_in(data: bytes | str) -> Any:
     """JSON, or a dict or list as Python prints it. None for other text."""
     try:
-        return parse(text)
+        return parse(data)
     except BadInput:
-        if len(text) > _LONGEST_REPR or not text.startswith(("{'", "[{'")):
+        if len(data) > _LONGEST_REPR:
             return None
+    text = data if isinstance(data, str) else data.decode(errors="replace")
+    if not text.startswith(("{'", "[{'")):
+        return None
     try:
         return orjson.loads(orjson.dumps(ast.literal_eval(text), option=orjson.OPT_NON_STR_KEYS))
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):

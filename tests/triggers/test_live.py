@@ -244,3 +244,15 @@ async def test_a_person_can_still_pause_a_run_in_shadow_mode(mayday, model):
     await agent.play([WORKS])
     await m.pause("job")
     assert (await agent.play([edit("a.py")])).status == 402
+
+
+@pytest.mark.parametrize("written", [json.dumps, repr])
+async def test_a_contract_reads_a_local_result_as_json_or_a_printed_dict(mayday, model, written):
+    m = await mayday("""
+        defaults: {paused: {on_blocked: error}, tools: {contracts: {deploy: deployer}}}
+        contracts: {deployer: {code: $.fault.code, codes: {permission: [EACCES], wait: [EBUSY]}}}
+    """)
+    for code, triggers in (("EBUSY", []), ("EACCES", ["decide"])):
+        result = written({"done": False, "url": None, "fault": {"code": code}})
+        await Played(m, model, "chat", code).play([Do("deploy", {}, result)])
+        assert await fired(m, code) == triggers

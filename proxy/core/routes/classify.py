@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 from proxy.config.contracts import Contract
-from proxy.core.result_data import document_in
 from proxy.core.routes import contracts, problems, protocols
 from proxy.core.routes.details import add_details
 from proxy.core.routes.exchange import Exchange, members
@@ -63,8 +62,6 @@ def classify_result(
 ) -> Verdict | None:
     """A local tool's result. None if the contract has nothing to say of it."""
     exchange = Exchange.of_tool(tool, writes, contract, text)
-    if exchange.document is None:
-        exchange.document = document_in(text)
     reading = protocols.by_result(exchange, flagged=False)
     return add_details(verdict_of(reading, writes), exchange, 0) if reading else None
 
