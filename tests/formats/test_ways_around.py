@@ -44,6 +44,21 @@ async def test_a_background_reply_is_judged_and_charged_when_fetched(mayday, mod
     assert run["reserved"]["tokens"] == 0
 
 
+async def test_fetching_a_failed_background_reply_is_no_failure(mayday, model):
+    m = await mayday(ERRORS)
+    model.says("Hello.")
+    queued = await Agent(m, "responses", background=True).turn()
+    failed = write("responses", Turn("Hello."), {"model": "m"})
+    error = {"code": "server_error", "message": "The model broke down."}
+    failed.document.update(id=queued.id, status="failed", error=error, output=[])
+    model.stores(queued.id, failed)
+    for _ in range(6):
+        got = await m.get(f"/r/job/openai/v1/responses/{queued.id}")
+        assert (got.status, got.route, got.json) == (200, "ok", failed.document)
+    run = await m.run("job")
+    assert (run["status"], run["recoveries"], run["reserved"]["tokens"]) == ("active", [], 0)
+
+
 @pytest.mark.parametrize("run", ["job", "another", None])
 @pytest.mark.parametrize("query", ["", "?stream=true", "?stream=true&starting_after=11"])
 async def test_a_withheld_reply_cannot_be_fetched(mayday, model, run, query):
@@ -168,3 +183,12 @@ async def test_what_cannot_yield_a_call_passes_in_a_pause(mayday, model):
     counted = await m.post("/r/job/anthropic/v1/messages/count_tokens", {})
     assert counted.json == {"input_tokens": 8}
     assert (await m.run("job"))["usage"]["tokens"] == 8
+
+
+async def test_a_write_at_the_end_of_a_long_batch_of_sql_is_withheld(mayday, model):
+    m = await mayday(ERRORS)
+    await m.pause("job")
+    reads = ["SELECT 1"] * 30
+    for batch, passes in ((reads, True), ([*reads, "DELETE FROM orders"], False)):
+        model.says(Turn(calls=[("db_query", {"batch": batch})]))
+        assert bool((await Agent(m, "chat").turn()).calls) == passes

@@ -1,7 +1,6 @@
 """General tools, whose arguments say what a call does: shells, SQL, GraphQL and HTTP clients."""
 
 import re
-from itertools import islice
 from typing import Any
 
 from proxy.core.calls import ToolUse
@@ -10,8 +9,8 @@ from proxy.core.effects.known_tools import is_shell, shell_command_of
 from proxy.core.effects.names import MAX_DESCRIPTION, MAX_NAME, bare_name, is_action, words_of
 from proxy.core.effects.shell import judge_shell
 from proxy.core.effects.shell.syntax import is_harmless_variable
-from proxy.core.effects.sql import MAX_SQL, judge_sql
-from proxy.core.effects.verdict import Judged, write
+from proxy.core.effects.sql import judge_sql
+from proxy.core.effects.verdict import MAX_PARSED, Judged, write
 from proxy.core.effects.vocabulary import PLAIN_READS, RUNNERS, wordset
 
 _DATABASES = wordset("""
@@ -108,11 +107,16 @@ def _judge_other_keys(arguments: dict[str, Any], words: list[str]) -> Judged | N
     is_database = bool(_DATABASES.intersection(words))
     if "query" not in words and (PLAIN_READS.intersection(words) or not is_database):
         return None
-    values = (one for v in arguments.values() for one in (v if isinstance(v, list) else [v]))
-    texts = islice((value for value in values if isinstance(value, str)), _MAX_STATEMENTS)
-    for text in texts:
-        if _SQL_WRITES.search(text[:MAX_SQL]) or (is_database and _CHANGES_DATA.match(text)):
-            return write("its query changes data")
+    values, left = list(arguments.values()), MAX_PARSED
+    while values:
+        value = values.pop()
+        if isinstance(value, dict | list):
+            values += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, str):
+            if (left := left - len(value) - 1) < 0:
+                return write("its arguments are too long to search for SQL")
+            if _SQL_WRITES.search(value) or (is_database and _CHANGES_DATA.match(value)):
+                return write("its query changes data")
     return None
 
 
