@@ -52,14 +52,9 @@ def joined(fields: CIMultiDict[str] | CIMultiDictProxy[str]) -> dict[str, str]:
 def _end_to_end(given: CIMultiDictProxy[str], dropped: frozenset[str]) -> CIMultiDict[str]:
     """`Mayday-*` goes neither way: an upstream can't read a key or pass itself off as Mayday."""
     fields = given.copy()
-    spellings: dict[str, str] = {}
-    for name, _ in given.items():
-        lower = name.lower()
-        if lower in dropped or lower[:7] == "mayday-":
+    for name in given:
+        if (lower := name.lower()) in dropped or lower.startswith("mayday-"):
             fields.popall(name, None)
-        elif (first := spellings.setdefault(lower, name)) != name:
-            # aiohttp's client keeps a repeated field only if it is spelt the same each time.
-            fields.extend([(first, value) for value in fields.popall(name)])
     for value in given.getall(_CONNECTION, ()):
         for name in value.split(","):
             fields.popall(name.strip(), None)

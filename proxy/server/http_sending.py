@@ -42,7 +42,7 @@ class Result:
 
     def close(self) -> None:
         if isinstance(self.reply, Reply):
-            self.reply.release()
+            self.reply.close()
 
 
 async def send_once(incoming: Incoming, request: HttpRequest, upload: Upload) -> Result:
@@ -55,7 +55,7 @@ async def send_once(incoming: Incoming, request: HttpRequest, upload: Upload) ->
                 return _classified(incoming, request, reply, start)
             return await asyncio.to_thread(_classified, incoming, request, reply, start)
         except BaseException:
-            reply.release()
+            reply.close()
             raise
     except UpstreamFailed as failure:
         return Result(classify_transport(failure.error, request.writes), failure)
@@ -97,8 +97,8 @@ async def look_up(incoming: Incoming, lookup: Lookup) -> Found:
     target, query = incoming.target, lookup_query(query, incoming.query)
     try:
         async with asyncio.timeout(LOOKUP_SECONDS):
-            url = target.url(f"/{path.removeprefix('/')}", query)
-            with await incoming.client.send(target, "GET", url, headers, b"") as reply:
+            location = target.locate(f"/{path.removeprefix('/')}", query)
+            with await incoming.client.send(target, "GET", location, headers, b"") as reply:
                 start = await reply.start(CLASSIFIED_BYTES)
                 return await asyncio.to_thread(lambda: read_lookup(lookup, _decoded(reply, start)))
     except (UpstreamFailed, TimeoutError):

@@ -47,7 +47,7 @@ def _read(incoming: Incoming, body: Body) -> ToolRequest:
         target.name,
         target.contract,
         method=incoming.method,
-        url=str(target.url(incoming.raw_path, "").with_query(None)),
+        url=target.url(incoming.raw_path),
         prefix=target.prefix,
         rest=incoming.path,
         query=incoming.query,

@@ -105,8 +105,8 @@ class Incoming:
                 headers.popall(name, None)
                 if value is not None:
                     headers[name] = value
-        url = target.url(self.raw_path, self.query)
-        return await self.client.send(target, self.request.method, url, headers, body)
+        location = target.locate(self.raw_path, self.query)
+        return await self.client.send(target, self.request.method, location, headers, body)
 
     def on_hang_up(self, action: Callable[[], object]) -> AbstractContextManager[None]:
         """Within the block, call `action` if the agent leaves. `reply.close` is the usual one."""

@@ -131,7 +131,7 @@ class ModelCall:
     async def _take_stream(self, reply: Reply, outlet: Outlet) -> web.StreamResponse:
         incoming, turn, gate = self._incoming, self._turn, outlet.gate
         try:
-            with incoming.on_hang_up(reply.close), reply.paced(incoming.target.silence):
+            with incoming.on_hang_up(reply.close):
                 lenient = failures.may_be_unjudged(incoming, turn)
                 # In a task of its own, so that a chunk doesn't resume every caller above this one.
                 was_read = await asyncio.create_task(outlet.pump(reply, lenient=lenient))

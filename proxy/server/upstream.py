@@ -1,15 +1,20 @@
-"""The client that reaches upstreams. It sends a request once, and adds nothing to it."""
+"""The client that reaches upstreams. It sends a request once, and adds nothing to it.
+
+It uses aiohttp's pool, writer and parser without its session, which is made for callers: that
+resends, keeps cookies and adds fields, and costs as much again.
+"""
 
 import asyncio
 import errno
-from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from types import TracebackType
+from collections.abc import AsyncIterable, Mapping
 from typing import Self
 from urllib.parse import unquote
 
 import aiohttp
-from aiohttp.http import HttpProcessingError
+from aiohttp import hdrs
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, StreamWriter
+from aiohttp.streams import EMPTY_PAYLOAD
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -21,8 +26,9 @@ from proxy.server.fields import reply_fields
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = {"model": 600, "http": 60, "mcp": 300}  # where an upstream has no `timeout`
 LONGEST_FIELD = 64 * 1024
-_FITS_A_SOCKET = 64 * 1024
-_LOOKS = 10  # at a stream, within its allowed silence
+_WORTH_COPYING = 64 * 1024  # of a body, so that it leaves in one piece with its header fields
+_LOOKS = 10  # at an exchange, within its allowed silence
+_BODILESS = ("GET", "HEAD", "OPTIONS", "TRACE")
 
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 # By the time of any other failure, the request may have arrived.
@@ -44,6 +50,8 @@ _MAYBE_SENT = {
     "http_protocol_error": "its answer is not valid HTTP",
 }
 
+Body = bytes | AsyncIterable[bytes]
+
 
 class UpstreamFailed(Exception):
     """There is no whole reply. `error` is an RFC 9209 token, as `classify_transport` takes it."""
@@ -60,53 +68,62 @@ class Target:
     """An upstream of the policy, with what can be worked out once."""
 
     def __init__(self, name: str, upstream: Upstream, contracts: Mapping[str, Contract]) -> None:
+        url = URL(upstream.url, encoded=upstream.url.isascii())
         self.name = name
         self.upstream = upstream
         self.silence = upstream.timeout or SILENCE_SECONDS[upstream.kind]
-        self.timeout = aiohttp.ClientTimeout(
-            connect=min(CONNECT_SECONDS, self.silence), sock_read=self.silence
-        )
+        self.timeout = aiohttp.ClientTimeout(connect=min(CONNECT_SECONDS, self.silence))
+        # The pool takes a request, and reads only the origin from it.
+        self.origin = aiohttp.ClientRequest("GET", url.origin(), loop=asyncio.get_running_loop())
+        self.host = self.origin.headers[hdrs.HOST]
         self._contracts = contracts
-        self._url = URL(upstream.url, encoded=upstream.url.isascii())
-        self._origin = str(self._url.origin())
-        self._prefix = self._url.raw_path.rstrip("/")
+        self._path, self._query = url.raw_path, url.raw_query_string
+        self._prefix = url.raw_path.rstrip("/")
         self.prefix = unquote(self._prefix)
 
     @property
     def contract(self) -> Contract | None:
         return contract_for(self.upstream.contract, self.upstream.url, self._contracts)
 
-    def url(self, raw_path: str, query: str) -> URL:
-        path = self._prefix + raw_path if raw_path else self._url.raw_path
-        if own := self._url.raw_query_string:
+    def url(self, raw_path: str) -> str:
+        return f"{self.origin.url.origin()}{self.locate(raw_path, '').partition('?')[0]}"
+
+    def locate(self, raw_path: str, query: str) -> str:
+        """The target of a request line."""
+        path = self._prefix + raw_path if raw_path else self._path
+        if own := self._query:
             query = f"{own}&{query}" if query else own
-        return URL(f"{self._origin}{path}?{query}" if query else self._origin + path, encoded=True)
+        return f"{path}?{query}" if query else path
 
 
 class Reply:
     """An upstream's answer, with its body still to be read. Use it in a `with` block."""
 
-    __slots__ = ("_ahead", "_name", "_response", "headers", "reason", "status")
+    status: int
+    reason: str
+    headers: CIMultiDict[str]  # fit to be sent on
+    coding: str
 
-    def __init__(self, name: str, response: aiohttp.ClientResponse) -> None:
-        self._name = name
-        self._response = response
+    def __init__(self, target: Target, connection: Connection) -> None:
+        assert connection.protocol is not None
+        self._target = target
+        self._connection = connection
+        self._protocol = connection.protocol
+        self._content: aiohttp.StreamReader = EMPTY_PAYLOAD
         self._ahead = b""
-        self.status = response.status
-        self.reason = response.reason
-        self.headers = reply_fields(response.headers)  # fit to be sent on
+        self._upload: asyncio.Task[None] | None = None
+        self._moves = 0  # pieces sent and received
+        self._is_awaited = True  # time that a slow agent takes is not the upstream's silence
+        self._loop = asyncio.get_running_loop()
+        self._timer = self._loop.call_later(target.silence / _LOOKS, self._look, (0, 0), 0)
 
     @property
     def media_type(self) -> str:
-        return self.headers.get("Content-Type", "").partition(";")[0].strip().lower()
-
-    @property
-    def coding(self) -> str:
-        return ",".join(self._response.headers.getall("Content-Encoding", ()))
+        return self.headers.get(hdrs.CONTENT_TYPE, "").partition(";")[0].strip().lower()
 
     @property
     def ended(self) -> bool:
-        return self._response.content.at_eof() and not self._ahead
+        return self._content.at_eof() and not self._ahead
 
     async def peek(self) -> bytes:
         """The next chunk, which `chunk` will give again."""
@@ -118,35 +135,16 @@ class Reply:
         if ahead := self._ahead:
             self._ahead = b""
             return ahead
+        self._moves += 1
+        self._is_awaited = True
         try:
-            return await self._response.content.readany()
+            return await self._content.readany()
         except TimeoutError:
-            raise UpstreamFailed(self._name, "connection_read_timeout") from None
+            raise UpstreamFailed(self._target.name, "connection_read_timeout") from None
         except _FAILURES:
-            raise UpstreamFailed(self._name, "http_response_incomplete") from None
-
-    @contextmanager
-    def paced(self, silence: float) -> Iterator[None]:
-        """For a stream of many small chunks: aiohttp would set a new timer for each of them."""
-        content, connection = self._response.content, self._response.connection
-        loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
-
-        def look(seen: int, quiet: int) -> None:
-            nonlocal timer
-            quiet = quiet + 1 if seen == content.total_bytes else 0
-            if quiet < _LOOKS:
-                timer = loop.call_later(silence / _LOOKS, look, content.total_bytes, quiet)
-            elif not content.is_eof():
-                content.set_exception(TimeoutError())
-
-        if connection and connection.protocol is not None:
-            connection.protocol.read_timeout = None
-        timer = loop.call_later(silence / _LOOKS, look, content.total_bytes, 0)
-        try:
-            yield
+            raise UpstreamFailed(self._target.name, "http_response_incomplete") from None
         finally:
-            timer.cancel()
+            self._is_awaited = False
 
     async def start(self, limit: int) -> bytes:
         """The body until it ends or has passed `limit`; `ended` says which."""
@@ -159,95 +157,138 @@ class Reply:
     async def read(self, limit: int) -> bytes:
         body = await self.start(limit)
         if len(body) > limit:
-            raise UpstreamFailed(self._name, "http_response_body_size")
+            raise UpstreamFailed(self._target.name, "http_response_body_size")
         return body
 
     def close(self) -> None:
         """Stop the upstream's work. A `chunk` that is waiting raises UpstreamFailed."""
-        self._response.close()
-
-    def release(self) -> None:
-        self._response.release()  # this closes a connection whose body is unread
+        if self._connection.protocol is not None:
+            self._content.set_exception(ConnectionAbortedError())
+            self._end(is_whole=False)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
-        self.release()
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def ask(self, line: str, fields: CIMultiDict[str], body: Body) -> None:
+        """Send the request, and wait for the head of the answer."""
+        protocol = self._protocol
+        protocol.set_response_params(
+            skip_payload=line.startswith("HEAD "),
+            read_until_eof=True,
+            auto_decompress=False,
+            max_line_size=LONGEST_FIELD,
+            max_field_size=LONGEST_FIELD,
+        )
+        writer = StreamWriter(protocol, self._loop)
+        await writer.write_headers(line, fields)
+        if isinstance(body, bytes):
+            if len(body) > _WORTH_COPYING:
+                writer.send_headers()
+            await writer.write(body, drain=False)
+        else:
+            writer.chunked = hdrs.TRANSFER_ENCODING in fields
+            self._upload = asyncio.create_task(self._send_pieces(writer, body))
+        head, content = await protocol.read()
+        while 100 <= head.code < 200 and head.code != 101:
+            head, content = await protocol.read()
+        self.status, self.reason, self._content = head.code, head.reason, content
+        self.headers = reply_fields(head.headers)
+        self.coding = ",".join(head.headers.getall(hdrs.CONTENT_ENCODING, ()))
+        self._is_awaited = False
+        content.on_eof(self._end)
+
+    async def _send_pieces(self, writer: StreamWriter, pieces: AsyncIterable[bytes]) -> None:
+        try:
+            async for piece in pieces:
+                self._moves += 1
+                await writer.write(piece)
+            await writer.write_eof()
+            self._upload = None
+        except Exception:  # the agent's body broke off, or the upstream has left
+            self._protocol.set_exception(ConnectionAbortedError())
+
+    def _look(self, seen: object, quiet: int) -> None:
+        """One timer for the exchange. One for each chunk would double the cost of a stream."""
+        transport = self._protocol.transport
+        now = (self._moves, transport and transport.get_write_buffer_size())
+        quiet = quiet + 1 if self._is_awaited and seen == now else 0
+        if quiet < _LOOKS:
+            self._timer = self._loop.call_later(
+                self._target.silence / _LOOKS, self._look, now, quiet
+            )
+        elif self._content is EMPTY_PAYLOAD:
+            self._protocol.set_exception(TimeoutError())
+        else:
+            self._content.set_exception(TimeoutError())
+
+    def _end(self, is_whole: bool = True) -> None:
+        """Give the connection back, if both messages are through."""
+        self._timer.cancel()
+        if self._upload:
+            self._upload.cancel()
+        transport = self._connection.transport
+        if transport and transport.get_write_buffer_size():
+            transport.abort()  # or the rest of a write could arrive after it was given up
+            is_whole = False
+        if is_whole and not self._upload:
+            self._connection.release()
+        else:
+            self._connection.close()
 
 
 class Client:
     def __init__(self) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            max_line_size=LONGEST_FIELD,
-            max_field_size=LONGEST_FIELD,
-        )
-        # aiohttp would resend GET, PUT and DELETE when a connection drops. Any can be a write.
-        self._session._retry_connection = False
+        self._pool = aiohttp.TCPConnector(limit=0)
 
     async def send(
-        self,
-        target: Target,
-        method: str,
-        url: URL,
-        headers: CIMultiDict[str],
-        body: bytes | AsyncIterable[bytes],
+        self, target: Target, method: str, location: str, headers: CIMultiDict[str], body: Body
     ) -> Reply:
+        fields = CIMultiDict({} if hdrs.HOST in headers else {hdrs.HOST: target.host})
+        fields.extend(headers)
+        if not isinstance(body, bytes):
+            if hdrs.CONTENT_LENGTH not in fields:
+                fields[hdrs.TRANSFER_ENCODING] = "chunked"
+        elif body or method not in _BODILESS:
+            fields[hdrs.CONTENT_LENGTH] = str(len(body))
         try:
-            if isinstance(body, bytes) and len(body) <= _FITS_A_SOCKET:
-                response = await self._request(target, method, url, headers, body or None)
-            else:
-                # aiohttp counts silence only once the whole body is out.
-                async with asyncio.timeout(CONNECT_SECONDS + target.silence) as deadline:
-                    if not isinstance(body, bytes):
-                        body = _while_moving(body, deadline, target.silence)
-                    response = await self._request(target, method, url, headers, body)
+            reply = Reply(target, await self._pool.connect(target.origin, [], target.timeout))
         except _FAILURES as error:
-            raise UpstreamFailed(target.name, _token(error)) from None
-        return Reply(target.name, response)
+            raise UpstreamFailed(target.name, _why_unreached(error)) from None
+        try:
+            await reply.ask(f"{method} {location} HTTP/1.1", fields, body)
+        except BaseException as error:
+            reply.close()
+            if isinstance(error, _FAILURES):
+                raise UpstreamFailed(target.name, _why_unanswered(error)) from None
+            raise
+        return reply
 
     async def close(self) -> None:
-        await self._session.close()
-
-    async def _request(
-        self, target: Target, method: str, url: URL, headers: CIMultiDict[str], body: object
-    ) -> aiohttp.ClientResponse:
-        return await self._session.request(
-            method, url, headers=headers, data=body, allow_redirects=False, timeout=target.timeout
-        )
+        await self._pool.close()
 
 
-async def _while_moving(
-    chunks: AsyncIterable[bytes], deadline: asyncio.Timeout, silence: float
-) -> AsyncIterator[bytes]:
-    async for chunk in chunks:
-        with suppress(RuntimeError):  # the answer has begun, or the time has run out
-            deadline.reschedule(asyncio.get_running_loop().time() + silence)
-        yield chunk
-
-
-def _token(error: BaseException) -> str:
+def _why_unreached(error: BaseException) -> str:
     match error:
         case aiohttp.ClientConnectorDNSError():
             return "dns_error"
         case aiohttp.ClientConnectorCertificateError():
             return "tls_certificate_error"
-        case aiohttp.ConnectionTimeoutError():
+        case TimeoutError():
             return "connection_timeout"
-        case aiohttp.ClientConnectorError(errno=errno.ECONNREFUSED):
+        case OSError(errno=errno.ECONNREFUSED):
             return "connection_refused"
-        case aiohttp.ClientConnectorError(errno=errno.ENETUNREACH | errno.EHOSTUNREACH):
+        case OSError(errno=errno.ENETUNREACH | errno.EHOSTUNREACH):
             return "destination_ip_unroutable"
-        case aiohttp.ClientConnectorError():
-            return "destination_unavailable"
+    return "destination_unavailable"
+
+
+def _why_unanswered(error: BaseException) -> str:
+    match error:
         case TimeoutError():
             return "http_response_timeout"
-        case aiohttp.ClientResponseError() | HttpProcessingError():
+        case HttpProcessingError():
             return "http_protocol_error"
     return "connection_terminated"
