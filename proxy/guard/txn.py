@@ -21,8 +21,10 @@ Value = TypeVar("Value")
 
 _GENERATION = 2048  # records; two generations are remembered
 _LARGEST_REMEMBERED = 64 * 1024
+_OBJECTS_KEPT = 256
 _MOST_TRIES = 100
 _NOTHING: tuple[int, bytes | None] = (ABSENT, None)
+_NOTHING_KEPT = (None, None)
 
 _ids = random.Random()  # its own, since a seeded one would make new commits pass for repeats
 os.register_at_fork(after_in_child=_ids.seed)
@@ -62,19 +64,28 @@ class Txn:
         self._puts: dict[str, tuple[float | None, Mapping[str, float] | None]] = {}
         self._appended: list[Put] = []
         self._adds: dict[str, Add] = {}
+        self._handed_on: str | None = None
 
     async def load(self, key: str, kind: type[Value], *, rare: bool = False) -> Value | None:
         """The same object each time. A `rare` record is presumed absent on the first try."""
-        if key not in self._values:
+        values, records = self._values, self._records
+        if key not in values:
             if self._fresh is None:
-                found = self._records.remembered(key) or (_NOTHING if rare else None)
+                found = records.remembered(key) or (_NOTHING if rare else None)
             else:
                 found = self._fresh.get(key)
-            version, data = found or (await self._records.read([key]))[key]
+            version, data = found or (await records.read([key]))[key]
             self.versions[key], self._read[key] = version, data
-            self._values[key] = None if data is None else decode(data, kind)
-        value: Value | None = self._values[key]
+            values[key] = data and (records.take_over(key, data) or decode(data, kind))
+        value: Value | None = values[key]
         return value
+
+    def hand_on(self, key: str) -> None:
+        """The object that was put goes to the next transaction that loads it, to save decoding.
+
+        So nobody may change it after this commit, or read it once they have awaited anything.
+        """
+        self._handed_on = key
 
     def put(
         self,
@@ -130,6 +141,8 @@ class Txn:
             if put.key in self._puts:
                 self.versions[put.key] = ABSENT if put.value is None else commit.id
                 self._records.remember(put.key, commit.id, put.value)
+                if put.key == self._handed_on:
+                    self._records.keep(put.key, put.value, self._values[put.key])
         for action in self.committed:
             action()
 
@@ -143,6 +156,7 @@ class Records:
         self._tell = tell
         self._recent: dict[str, tuple[int, bytes | None]] = {}
         self._older: dict[str, tuple[int, bytes | None]] = {}
+        self._objects: dict[str, tuple[bytes | None, Any]] = {}
         self._queues: dict[str, tuple[asyncio.Lock, int]] = {}
 
     async def transact(self, queue: str, work: Callable[[Txn], Awaitable[Value]]) -> Value:
@@ -150,8 +164,11 @@ class Records:
         lock, waiting = self._queues.get(queue) or (asyncio.Lock(), 0)
         self._queues[queue] = (lock, waiting + 1)
         try:
-            async with lock:
+            await lock.acquire()
+            try:
                 return await self._until_committed(work)
+            finally:
+                lock.release()
         finally:
             waiting = self._queues.pop(queue)[1] - 1
             if waiting:
@@ -180,6 +197,16 @@ class Records:
         if len(self._recent) >= _GENERATION:
             self._older, self._recent = self._recent, {}
         self._recent[key] = (version, data)
+
+    def keep(self, key: str, data: bytes | None, value: Any) -> None:
+        if len(self._objects) >= _OBJECTS_KEPT:
+            del self._objects[next(iter(self._objects))]
+        self._objects[key] = (data, value)
+
+    def take_over(self, key: str, data: bytes) -> Any:
+        """The object that `data` was made from, once. A try that fails may have changed it."""
+        made, value = self._objects.pop(key, _NOTHING_KEPT)
+        return value if made is data else None
 
     async def _until_committed(self, work: Callable[[Txn], Awaitable[Value]]) -> Value:
         over: dict[str, Count] = {}

@@ -27,6 +27,7 @@ class Visit:
         self.txn = txn
         self.now = txn.now
         self.run = run
+        self.key = keys.run(run.tenant, run.id)
         self.upstream = upstream
         self.is_new = False
         # A run keeps its first user and workflow, so that an agent can't change its own rules.
@@ -94,7 +95,7 @@ class Visit:
 
     def watched(self) -> dict[str, int]:
         """The committed versions of the records that any decision on this run changes."""
-        watched = (keys.run(self.run.tenant, self.run.id), *self.wide)
+        watched = (self.key, *self.wide)
         return {key: self.txn.versions[key] for key in watched}
 
     def refusal(self, kind: str, detail: str, signal_id: str | None = None, **more: Any) -> Refusal:
@@ -136,7 +137,7 @@ class Visit:
             lists = dict.fromkeys((keys.listed("runs"), keys.listed("runs", run.tenant)), self.now)
             await note_tenant(txn, run.tenant)
         expires_at = None if run.is_stopped else self.guard.kept_until(self.now)
-        txn.put(keys.run(run.tenant, run.id), run, expires_at, lists)
+        txn.put(self.key, run, expires_at, lists)
 
 
 async def note_tenant(txn: Txn, tenant: str) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
-from typing import Self, TypeVar, TypeVarTuple, cast
+from typing import Self, TypeVar, TypeVarTuple
 
 from proxy.store import sqlite_file, sqlite_queries
 from proxy.store.protocol import (
@@ -16,10 +16,10 @@ from proxy.store.protocol import (
     StoreUnavailable,
     StoreUnusable,
 )
+from proxy.store.sqlite_writer import Writer
 
 _LOCK_WAIT_SECONDS = 3.0
 _QUICK_RETRIES = 8  # most locks are gone sooner than the loop's shortest timer
-_REMEMBERED_COMMITS = 1024
 _GATHERING_SECONDS = 0.003  # at most, since a large request makes each pass of the loop long
 _NEVER_OPENS = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_CANTOPEN)
 
@@ -33,11 +33,11 @@ class SqliteStore:
         self._connection = connection
         self._db = connection.cursor()
         self._path = path
+        self._loop = asyncio.get_running_loop()
         self._holds_purged_data = False  # stays set if a purge fails, so that a retry finishes it
         self._waiting: _Waiting = []
-        self._writer: asyncio.Task[None] | None = None
-        self._applied: dict[int, Outcome] = {}
-        self._applied_before: dict[int, Outcome] = {}
+        self._writing: asyncio.Task[None] | None = None
+        self._writer = Writer()
 
     @classmethod
     async def open(cls, path: str) -> Self:
@@ -80,18 +80,20 @@ class SqliteStore:
     async def commit(self, commit: Commit) -> Outcome:
         if not commit.puts and not commit.adds:
             return await self._run(sqlite_queries.check, commit.expect)
-        outcome: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        outcome: asyncio.Future[Outcome] = self._loop.create_future()
         self._waiting.append((commit, outcome))
         if len(self._waiting) == 1:
-            self._writer = asyncio.create_task(self._write_waiting(time.monotonic()))
+            self._writing = asyncio.create_task(self._write_waiting(time.monotonic()))
         return await outcome
 
     async def sweep(self, now: float, limit: int) -> int:
-        return await self._run(sqlite_queries.sweep, now, limit)
+        return await self._run(self._remove, lambda db: sqlite_queries.sweep(db, now, limit))
 
     async def purge(self, prefix: str) -> int:
         removed = 0
-        while batch := await self._run(sqlite_queries.purge_some, prefix):
+        while batch := await self._run(
+            self._remove, lambda db: sqlite_queries.purge_some(db, prefix)
+        ):
             removed += batch
             self._holds_purged_data = True
             await asyncio.sleep(0)
@@ -107,8 +109,8 @@ class SqliteStore:
         await self.versions([""])
 
     async def close(self) -> None:
-        if self._writer:
-            await self._writer
+        if self._writing:
+            await self._writing
         self._connection.close()
 
     async def _write_waiting(self, since: float) -> None:
@@ -124,7 +126,7 @@ class SqliteStore:
 
     async def _write(self, waiting: _Waiting) -> None:
         try:
-            outcomes = await self._run(self._apply_once, [commit for commit, _ in waiting])
+            outcomes = await self._run(self._writer.apply, [commit for commit, _ in waiting])
         except Exception as error:
             if len(waiting) > 1 and not isinstance(error, StoreUnavailable):
                 for one in waiting:  # so that only the commit at fault fails
@@ -138,17 +140,9 @@ class SqliteStore:
             if not future.cancelled():
                 future.set_result(outcome)
 
-    def _apply_once(self, db: sqlite3.Cursor, commits: list[Commit]) -> list[Outcome]:
-        # No reply is lost between here and the file, so a repeat can only be this process's own.
-        known = {c.id: self._applied.get(c.id) or self._applied_before.get(c.id) for c in commits}
-        new = list({c.id: c for c in commits if known[c.id] is None}.values())
-        if len(self._applied) >= _REMEMBERED_COMMITS:
-            self._applied_before, self._applied = self._applied, {}
-        for commit, outcome in zip(new, sqlite_queries.apply(db, new), strict=True):
-            known[commit.id] = outcome
-            if not outcome.stale and outcome.over is None:
-                self._applied[commit.id] = outcome
-        return cast("list[Outcome]", [known[commit.id] for commit in commits])
+    def _remove(self, db: sqlite3.Cursor, removal: Callable[[sqlite3.Cursor], int]) -> int:
+        self._writer.forget()
+        return removal(db)
 
     async def _run(
         self, query: Callable[[sqlite3.Cursor, *Arguments], Result], *arguments: *Arguments

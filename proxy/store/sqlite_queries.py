@@ -1,4 +1,4 @@
-"""The store's operations in SQL. The caller rolls back any transaction that is left open."""
+"""The store's reads and removals in SQL. The caller rolls back a transaction left open."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,18 +7,13 @@ from typing import Any
 
 from msgspec import msgpack
 
-from proxy.store.format import MAX_COUNT
-from proxy.store.protocol import ABSENT, Commit, Count, Listed, Outcome, Put, Record
+from proxy.store.protocol import ABSENT, Count, Listed, Outcome, Record
 
 _PURGE_BATCH = 500
-_STALE = Outcome(stale=True)
+STALE = Outcome(stale=True)
 _STANDS = Outcome()
-_NO_COUNTER = (0, 0, None)
-_NO_RECORD = (ABSENT, 0, None, None)
-_FIND = "SELECT version, rowid, review_at, lists FROM records WHERE key = ?"
 
 _decode_lists = msgpack.Decoder(dict[str, float]).decode
-_encode_lists = msgpack.Encoder(enc_hook=dict).encode  # the hook takes other mappings
 
 
 def get(db: Cursor, keys: Sequence[str]) -> list[Record | None]:
@@ -72,117 +67,15 @@ def size(db: Cursor, name: str) -> int:
 
 
 def check(db: Cursor, expect: Mapping[str, int]) -> Outcome:
-    return _STANDS if versions(db, list(expect)) == list(expect.values()) else _STALE
+    return _STANDS if versions(db, list(expect)) == list(expect.values()) else STALE
 
 
-def apply(db: Cursor, commits: Sequence[Commit]) -> list[Outcome]:
-    """Each in turn, all or nothing, and all in one transaction."""
-    if not any(commit.durable for commit in commits):
-        return _Batch(db).apply(commits)
-    db.execute("PRAGMA synchronous = FULL")
-    try:
-        return _Batch(db).apply(commits)
-    finally:
-        db.connection.rollback()  # the setting can't change inside a transaction
-        db.execute("PRAGMA synchronous = NORMAL")
-
-
-class _Batch:
-    """Commits share counters and check the same records, so each is read and written once."""
-
-    def __init__(self, db: Cursor) -> None:
-        self._db = db
-        self._rows: dict[str, Any] = {}
-        self._counters_found: dict[str, Any] = {}
-        self._counters: dict[str, tuple[int, int, float | None]] = {}
-
-    def apply(self, commits: Sequence[Commit]) -> list[Outcome]:
-        db = self._db
-        db.execute("BEGIN IMMEDIATE")
-        outcomes = [self._apply(commit) for commit in commits]
-        for key, (used, held, expires_at) in self._counters.items():
-            found = self._counters_found[key]
-            if found and found[2] == expires_at:
-                db.execute(
-                    "UPDATE counters SET used = ?, held = ? WHERE key = ?", (used, held, key)
-                )
-            else:
-                db.execute(
-                    "REPLACE INTO counters VALUES (?, ?, ?, ?)", (key, used, held, expires_at)
-                )
-        db.execute("COMMIT")
-        return outcomes
-
-    def _apply(self, commit: Commit) -> Outcome:
-        db, rows = self._db, self._rows
-        for key, version in commit.expect.items():
-            if key not in rows:
-                rows[key] = db.execute(_FIND, (key,)).fetchone()
-            if (rows[key] or _NO_RECORD)[0] != version:
-                return _STALE
-        after, counts = {}, {}
-        for add in commit.adds:
-            used_before, held_before, expires_at = self._counter(add.key)
-            used, held = used_before + add.used, held_before + add.held
-            if abs(used) + abs(held) > MAX_COUNT:
-                used, held = (max(-MAX_COUNT, min(count, MAX_COUNT)) for count in (used, held))
-            if add.limit is not None and used + held > add.limit:
-                return Outcome(over=add.key, counts={add.key: Count(used_before, held_before)})
-            after[add.key] = (used, held, expires_at if add.expires_at is None else add.expires_at)
-            counts[add.key] = Count(used, held)
-        self._counters |= after
-        for put in commit.puts:
-            key = put.key
-            row = rows.pop(key) if key in rows else db.execute(_FIND, (key,)).fetchone()
-            _put(db, put, commit.id, row)
-        return Outcome(counts=counts)
-
-    def _counter(self, key: str) -> tuple[int, int, float | None]:
-        if key not in self._counters_found:
-            select = "SELECT used, held, expires_at FROM counters WHERE key = ?"
-            self._counters_found[key] = self._db.execute(select, (key,)).fetchone()
-        return self._counters.get(key) or self._counters_found[key] or _NO_COUNTER
-
-
-def _put(db: Cursor, put: Put, version: int, row: Any) -> None:
-    _, rowid, review_at, lists = row or _NO_RECORD
-    if put.value is None:
-        if row:
-            _delete(db, rowid, put.key, lists)
-        return
-    # sqlite3 binds a bytearray directly, but first looks for an adapter for bytes.
-    value, expires_at = bytearray(put.value), put.expires_at
-    reviewed_in_time = expires_at is None or (review_at is not None and review_at <= expires_at)
-    if row and put.lists is None and reviewed_in_time:
-        db.execute(
-            "UPDATE records SET version = ?, expires_at = ?, value = ? WHERE rowid = ?",
-            (version, expires_at, value, rowid),
-        )
-        return
-    if put.lists is not None:
-        _unlist(db, put.key, lists)
-        for name, score in put.lists.items():
-            db.execute("INSERT INTO entries VALUES (?, ?, ?)", (name, score, put.key))
-        lists = bytearray(_encode_lists(put.lists))
-    if row:
-        db.execute(
-            "UPDATE records SET version = ?1, expires_at = ?2, review_at = ?2, lists = ?3, "
-            "value = ?4 WHERE rowid = ?5",
-            (version, expires_at, lists, value, rowid),
-        )
-    else:
-        db.execute(
-            "INSERT INTO records VALUES (?1, ?2, ?3, ?3, ?4, ?5)",
-            (put.key, version, expires_at, lists, value),
-        )
-
-
-def _delete(db: Cursor, rowid: int, key: str, lists: bytes | None) -> None:
-    _unlist(db, key, lists)
+def delete(db: Cursor, rowid: int, key: str, lists: bytes | None) -> None:
+    unlist(db, key, lists)
     db.execute("DELETE FROM records WHERE rowid = ?", (rowid,))
 
 
-def _unlist(db: Cursor, key: str, lists: bytes | None) -> None:
+def unlist(db: Cursor, key: str, lists: bytes | None) -> None:
     if lists:
         for name, score in _decode_lists(lists).items():
             db.execute(
@@ -197,7 +90,7 @@ def sweep(db: Cursor, now: float, limit: int) -> int:
     while removed < limit and (due := db.execute(select, (now, limit - removed)).fetchall()):
         for rowid, key, lists, expires_at in due:
             if expires_at is not None and expires_at <= now:
-                _delete(db, rowid, key, lists)
+                delete(db, rowid, key, lists)
                 removed += 1
             else:
                 db.execute("UPDATE records SET review_at = expires_at WHERE rowid = ?", (rowid,))
@@ -213,7 +106,7 @@ def purge_some(db: Cursor, prefix: str) -> int:
     select = f"SELECT rowid, key, lists FROM records WHERE {where} LIMIT ?"
     records = db.execute(select, bounds).fetchall()
     for record in records:
-        _delete(db, *record)
+        delete(db, *record)
     counters = _delete_counters(db, where, bounds)
     db.execute("COMMIT")
     return len(records) + counters

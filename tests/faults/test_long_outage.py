@@ -8,7 +8,7 @@ import pytest
 
 from proxy.guard.model.turns import ModelTurn
 from proxy.guard.tools.tool_calls import ToolCall
-from proxy.store import sqlite_queries
+from proxy.store.sqlite_writer import Writer
 from tests.story.agent import Agent, policy
 from tests.support.mayday import until
 from tests.support.redis_server import RedisServer
@@ -29,7 +29,7 @@ async def test_refused_requests_leave_neither_their_bodies_nor_a_task_each(mayda
         raise sqlite3.OperationalError("database or disk is full")
 
     with monkeypatch.context() as patch:
-        patch.setattr(sqlite_queries, "apply", full)
+        patch.setattr(Writer, "apply", full)
         for n in range(30):
             assert (await agent.turn()).status == 503
             assert (await agent.crm("POST", "/orders", {"n": n})).status == 503

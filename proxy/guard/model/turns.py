@@ -315,6 +315,7 @@ class ModelTurn:
 
         async def visiting(visit: Visit) -> None:
             visits.append(visit)
+            visit.txn.hand_on(visit.key)
             self.rules, self._holds_until_decided = visit.rules, visit.run.holds_until_decided
             if may_hold and visit.run.holds:
                 is_new = self.reply is None
