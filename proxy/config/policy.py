@@ -127,6 +127,8 @@ class Policy(ReviewSettings):
 
     def rules_for(self, tenant: str, workflow: str | None = None) -> Rules:
         entry = tenant if tenant in self.tenants else "*"
+        if rules := self._merged.get((entry, workflow)):
+            return rules
         own = self.tenants.get(entry, _ONLY_TENANT)
         if workflow not in own.workflows and workflow not in self.defaults.workflows:
             workflow = None

@@ -1,5 +1,6 @@
 """The rules for one tenant and workflow: `defaults`, with their blocks merged over it."""
 
+from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -24,6 +25,10 @@ class RunBudget(Spend):
     seconds: Seconds | None = Field(
         None, description="Running time, less pauses and waits for the user."
     )
+
+    @cached_property
+    def given(self) -> dict[str, float]:
+        return self.model_dump(exclude_none=True)
 
 
 class Windows(Block):

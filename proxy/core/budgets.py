@@ -1,6 +1,6 @@
 """What a run may spend, and the calendar windows that tenants, users and tools spend in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Literal
@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from proxy.config.rules import Budgets, Windows
 from proxy.core.documents import digest
-from proxy.core.runs import Run
+from proxy.core.runs import SHARED, Run
 from proxy.core.signals import Gauge
 
 NANOS = 10**9
@@ -36,11 +36,15 @@ class Window(Struct, frozen=True, array_like=True, gc=False):
     label: str  # "the tenant's budget for the day"
 
 
-def run_limit(run: Run, budgets: Budgets, dimension: str) -> float | None:
-    limit: float | None = getattr(budgets.run, dimension)
-    if (cap := run.caps.get(dimension)) is not None:
-        limit = cap if limit is None else min(limit, cap)
-    return None if limit is None or run.is_shared else limit + run.extra.get(dimension, 0)
+def run_limits(run: Run, budgets: Budgets) -> Mapping[str, float]:
+    """By dimension, of those that have one."""
+    if run.id == SHARED:
+        return {}
+    limits = budgets.run.given
+    if run.caps or run.extra:
+        lower = {name: min(cap, limits.get(name, cap)) for name, cap in run.caps.items()}
+        return {name: most + run.extra.get(name, 0) for name, most in (limits | lower).items()}
+    return limits
 
 
 def tool_limit(run: Run, budgets: Budgets, glob: str) -> float | None:
@@ -63,18 +67,20 @@ def run_usage(run: Run, now: float) -> dict[str, float]:
 
 
 def gauges(run: Run, budgets: Budgets, now: float) -> dict[str, Gauge]:
-    usage = run_usage(run, now)
-    return {name: Gauge(used, run_limit(run, budgets, name)) for name, used in usage.items()}
+    limits = run_limits(run, budgets)
+    return {name: Gauge(used, limits.get(name)) for name, used in run_usage(run, now).items()}
 
 
-def past_warning(run: Run, budgets: Budgets, now: float) -> Iterator[tuple[str, str]]:
+def past_warning(run: Run, budgets: Budgets, now: float) -> list[tuple[str, str]]:
     """Each budget past `warn_at`: a mark that changes with its limit, and how it stands."""
+    past, limits = [], run_limits(run, budgets)
     spent = (("tokens", run.tokens), ("usd", run.nanos / NANOS), ("seconds", run.seconds(now)))
     for dimension, used in spent:
-        limit = run_limit(run, budgets, dimension)
+        limit = limits.get(dimension)
         if limit and used >= limit * budgets.warn_at:
             standing = f"{quantity(used, dimension)} of its {quantity(limit, dimension)}"
-            yield f"{dimension} {float(limit)}", f"the run has used {standing}"
+            past.append((f"{dimension} {float(limit)}", f"the run has used {standing}"))
+    return past
 
 
 def quantity(value: float, dimension: str) -> str:

@@ -9,6 +9,8 @@ from functools import lru_cache
 
 Span = tuple[int, int]
 
+_LONGEST_OPENING = 16  # of a secret, by which its cheap test knows it
+
 _VENDOR_KEY = re.compile(
     r"""(?<![A-Za-z0-9])(?:
       sk-(?:ant|proj|svcacct|admin|or|lf|live|test)-[\w-]{6,}
@@ -120,33 +122,37 @@ _ISSUED = re.compile(
 _LUHN_DOUBLED = str.maketrans("0123456789", "0246813579")
 
 
-def find(text: str) -> list[Span]:
-    """Spans in no order; they may overlap. A cheap test guards each pattern."""
+def find(text: str, before: int) -> list[Span]:
+    """All that begin `before` that place, and maybe more. They are in no order, and may overlap.
+
+    A cheap test guards each pattern. What it looks for leads up to a secret or opens it.
+    """
     lower = text.replace("İ", "I").lower()  # the one letter whose lower case is longer
+    head, low_head = text[: before + _LONGEST_OPENING], lower[: before + _LONGEST_OPENING]
     spans: list[Span] = []
-    if _VENDOR_HINT.search(lower) or "AIza" in text or "AKIA" in text or "ASIA" in text:
+    if _VENDOR_HINT.search(low_head) or "AIza" in head or "AKIA" in head or "ASIA" in head:
         spans += [match.span() for match in _VENDOR_KEY.finditer(text)]
-    if "eyJ" in text:
+    if "eyJ" in head:
         spans += [m.span() for m in _JWT.finditer(text) if m["parts"] or _runs_off(m)]
-    if "PRIVATE KEY" in text:
+    if "-BEGIN" in head:
         spans += [match.span() for match in _PRIVATE_KEY.finditer(text) if _holds_a_key(match[0])]
-    if "_KEY" in text:
+    if "_KEY" in head:
         spans += [match.span(1) for match in _KEY_VARIABLE.finditer(text)]
-    if " -p" in text or " -a " in text:
+    if " -p" in head or " -a " in head:
         spans += [match.span(match.lastindex or 0) for match in _PASSWORD_OPTION.finditer(text)]
-    if ":/" in text:
+    if ":/" in head:
         spans += _userinfo(text)
-    if "hooks" in lower:
+    if "hooks" in low_head:
         spans += [match.span(1) for match in _WEBHOOK.finditer(lower)]
-    if "=" in text:
+    if "=" in head and ("?" in head or "&" in head):
         spans += [match.span(1) for match in _QUERY.finditer(lower)]
-    if "-u" in text:
+    if "-u" in head:
         spans += [match.span(1) for match in _CURL_USER.finditer(text)]
-    if "bearer" in lower or "basic" in lower:
+    if "bearer" in low_head or "basic" in low_head:
         spans += _after_scheme(text, lower)
-    if hints := [lower.find(hint) for hint in _NAME_HINTS if hint in lower]:
+    if hints := [low_head.find(hint) for hint in _NAME_HINTS if hint in low_head]:
         spans += _named_values(text, lower, max(0, min(hints) - _LONGEST_QUALIFIER))
-    if _CARD_HINT.search(text):
+    if _CARD_HINT.search(head):
         spans += _cards(text)
     return spans
 

@@ -11,6 +11,7 @@ from proxy.core.errors import BadInput, TooLarge
 
 MAX_DEPTH = 200
 
+_new_hash = blake2b(digest_size=12).copy
 _write_sorted = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
@@ -38,9 +39,9 @@ def canonical(value: Any) -> bytes:
 
 def digest(*parts: str | bytes) -> str:
     """96 bits that stand for the parts, so that the parts need not be stored."""
-    hashed = blake2b(digest_size=12)
+    hashed = _new_hash()
     for part in parts:
-        data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
+        data = part.encode("utf-8", "surrogatepass") if isinstance(part, str) else part
         hashed.update(b"%d:" % len(data))
         hashed.update(data)
     return hashed.hexdigest()

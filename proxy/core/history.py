@@ -5,14 +5,15 @@ import re
 from proxy.core.calls import Call, Item
 from proxy.core.documents import digest
 from proxy.core.redaction import excerpt
-from proxy.core.runs import Handed, Run, latest
+from proxy.core.runs import Handed, Run
+from proxy.core.triggers.sketches import short_hash
 from proxy.core.uses import use_of
 
 MOST_NEW_STEPS = 64
 _SEEN_KEPT = 32
 _TIPS_KEPT = 16
 _LEAD_UP = 12
-_NO_ID = digest("")  # a call that was released without one may come back with the client's own
+_NO_ID = short_hash("")  # a call that was released without one may come back with the client's own
 
 _RANDOM_ID = re.compile(r"(?=[A-Za-z]*\d|[a-z]*[A-Z])[A-Za-z0-9]{16}|[0-9a-f]{8}-[0-9a-f]{4}-")
 # Coding agents open the user's first message with tagged context of their own.
@@ -26,7 +27,6 @@ def is_unique(call_id: str) -> bool:
 
 def take_new_steps(run: Run, history: list[Item], salt: str) -> list[Item]:
     """The user's messages and tool results that the run has not seen, and now has."""
-    known = {*run.seen, *run.tips.values()}
     awaited = list(run.handed)
     marks, steps = [], []
     for index in range(len(history) - 1, -1, -1):
@@ -35,7 +35,8 @@ def take_new_steps(run: Run, history: list[Item], salt: str) -> list[Item]:
             continue
         mark = _mark(history, index, salt)
         handed = handed_as(awaited, item.call) if item.call else None
-        if mark in known and (mark in run.forgiven or not _came_again(item.call, handed)):
+        is_known = mark in run.seen or mark in run.tips.values()
+        if is_known and (mark in run.forgiven or not _came_again(item.call, handed)):
             break
         if handed:
             awaited.remove(handed)
@@ -44,19 +45,22 @@ def take_new_steps(run: Run, history: list[Item], salt: str) -> list[Item]:
         if len(steps) == MOST_NEW_STEPS:
             break
     if marks:
-        run.seen = latest([*run.seen, *reversed(marks)], _SEEN_KEPT)
-        opening = next((item.text for item in history if item.role == "user"), "")
-        thread = _number(opening[:4000], opening[-4000:]) >> 16
+        run.seen += reversed(marks)
+        del run.seen[:-_SEEN_KEPT]
+        thread = short_hash(_opening(history))
         run.tips.pop(thread, None)
-        run.tips = dict(latest([*run.tips.items(), (thread, marks[0])], _TIPS_KEPT))
+        run.tips[thread] = marks[0]
+        if len(run.tips) > _TIPS_KEPT:
+            del run.tips[next(iter(run.tips))]
     return steps[::-1]
 
 
 def handed_as(handed: list[Handed], call: Call) -> Handed | None:
-    if not handed:
-        return None
-    wanted = (digest(call.id), _NO_ID) if call.name else (digest(call.id),)
-    return next((one for one in handed if one.id in wanted and call.name in ("", one.name)), None)
+    wanted = (short_hash(call.id), _NO_ID) if call.name else (short_hash(call.id),)
+    for one in handed:
+        if one.id in wanted and call.name in ("", one.name):
+            return one
+    return None
 
 
 def goal_of(history: list[Item]) -> str | None:
@@ -90,7 +94,7 @@ def reply_traits(history: list[Item], calls: list[Call]) -> list[int]:
 
     They only break ties, since a client may have trimmed or rewritten any of them.
     """
-    opening = next((item.text for item in history if item.role == "user"), "")
+    opening = _opening(history)
     lead_up = [item.text for item in history[-_LEAD_UP:] if item.role in ("user", "result")]
     return [
         _number(opening[:4000], opening[-4000:]),
@@ -146,6 +150,13 @@ def carried_replies(history: list[Item], most: int, *, renamed: bool = False) ->
         marks += [mark, _text_mark(text, calls, before)] if unique and renamed else [mark]
         end = start
     return marks
+
+
+def _opening(history: list[Item]) -> str:
+    for item in history:
+        if item.role == "user":
+            return item.text
+    return ""
 
 
 def _mark(history: list[Item], index: int, salt: str) -> int:

@@ -57,12 +57,15 @@ def excerpt(text: str, limit: int) -> str:
     if limit <= 0:
         return ""
     text = text.strip()
-    read = 4 * limit + 256  # white space and secrets shrink
-    line = _redact_start(text, read)
-    if not line.isprintable():
-        line = _CONTROLS.sub(" ", line)
-    line = " ".join(line.split())
-    return line if len(line) <= limit and len(text) <= read else line[: limit - 1] + "…"
+    for read in (limit + limit // 2, 4 * limit + 256):  # white space and secrets shrink
+        line = " ".join(_redact_start(text, read).split())
+        if not line.isprintable():
+            line = " ".join(_CONTROLS.sub(" ", line).split())
+        if len(line) > limit:
+            break
+        if len(text) <= read:
+            return line
+    return line[: limit - 1] + "…"
 
 
 def redact_value(value: Any, *, max_string: int | None = 2000, max_items: int | None = 50) -> Any:
@@ -134,10 +137,12 @@ def mask_addresses_in(value: Any, _depth: int = 0) -> Any:
 def _redact_start(text: str, length: int) -> str:
     """The first `length` characters, redacted with a look at what follows them."""
     if length < len(text):
-        text = text[: length + _LOOKAHEAD + 3 * max(map(len, _known + _passing.get()), default=0)]
+        text = text[: length + _LOOKAHEAD + 3 * max(map(len, ("", *_known, *_passing.get())))]
+    if not (spans := _secrets(text, length, _ESCAPE_LAYERS)):
+        return _storable(text[:length])
     pieces: list[str] = []
     done = 0
-    for start, end in sorted(_secrets(text, _ESCAPE_LAYERS)):
+    for start, end in sorted(spans):
         if start >= length:
             break
         if start > done or not pieces:
@@ -147,20 +152,20 @@ def _redact_start(text: str, length: int) -> str:
     return _storable("".join(pieces))
 
 
-def _secrets(text: str, layers: int) -> list[Span]:
+def _secrets(text: str, before: int, layers: int) -> list[Span]:
     """What is found in the text as it stands, and under each layer of JSON or URL escapes."""
-    spans = find(text)
+    spans = find(text, before)
     for secret in _known + _passing.get():
         start = text.find(secret)
         while start >= 0:
             spans.append((start, start + len(secret)))
             start = text.find(secret, start + len(secret))
     if layers and ("%" in text or "\\" in text):
-        spans += _escaped_secrets(text, layers)
+        spans += _escaped_secrets(text, before, layers)
     return spans
 
 
-def _escaped_secrets(text: str, layers: int) -> list[Span]:
+def _escaped_secrets(text: str, before: int, layers: int) -> list[Span]:
     places: list[int] = []  # of each decoded character, in the decoded text
     saved = [0]  # how much shorter the text is after each
 
@@ -177,7 +182,7 @@ def _escaped_secrets(text: str, layers: int) -> list[Span]:
         return []
     return [
         (start + saved[bisect_left(places, start)], end + saved[bisect_left(places, end)])
-        for start, end in _secrets(decoded, layers - 1)
+        for start, end in _secrets(decoded, before, layers - 1)
     ]
 
 

@@ -22,7 +22,7 @@ class Twice(Struct, array_like=True):
 
     @property
     def count(self) -> int:
-        return max(self.reply, self.endpoint)
+        return self.reply if self.reply > self.endpoint else self.endpoint
 
     def after(self, place: str, calls: int) -> "Twice":
         if place == "reply":
@@ -74,7 +74,7 @@ class Allowance(Struct, omit_defaults=True):
 class Handed(Struct, array_like=True):
     """A call that was released in a reply, and whose result has not come back yet."""
 
-    id: str  # a digest
+    id: int  # a hash
     name: str
     fingerprint: str
     effect: Effect
@@ -163,11 +163,12 @@ class Run(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def is_stopped(self) -> bool:
-        return any(entry.action != "notify" for entry in self.open)
+        return bool(self.open) and any(entry.action != "notify" for entry in self.open)
 
     def seconds(self, now: float) -> float:
-        ticking = 0 if self.ticking_since is None else max(0, now - self.ticking_since)
-        return self.counted_seconds + ticking
+        if self.ticking_since is None or now < self.ticking_since:
+            return self.counted_seconds
+        return self.counted_seconds + (now - self.ticking_since)
 
     def start_clock(self, now: float) -> None:
         if self.ticking_since is None:

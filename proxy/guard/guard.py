@@ -45,6 +45,7 @@ class Guard:
         """Calls that begin from now on follow this policy."""
         remember_secrets(policy.secrets())
         self.policy = policy
+        self._retention = policy.retention.days * 86400
         self.prices = Prices(policy.prices)
         self.mcp_upstreams = [name for name, one in policy.upstreams.items() if one.kind == "mcp"]
 
@@ -63,7 +64,7 @@ class Guard:
         await retire(self)
 
     def kept_until(self, now: float) -> float:
-        return now + self.policy.retention.days * 86400
+        return now + self._retention
 
     def tell(self, event: Event) -> None:
         for listener in self.listeners:

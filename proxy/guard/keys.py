@@ -1,6 +1,7 @@
 """Where each record and list stands in the store. These names are part of the stored format."""
 
-import secrets
+import os
+from functools import lru_cache
 
 from proxy.core.documents import digest
 
@@ -15,7 +16,7 @@ TOTALS = "totals"  # one record, behind the metrics
 
 
 def new_id(prefix: str) -> str:
-    return f"{prefix}_{secrets.token_hex(10)}"
+    return f"{prefix}_{os.urandom(10).hex()}"
 
 
 def prefix(tenant: str) -> str:
@@ -79,6 +80,7 @@ def stopping_signals(tenant: str) -> str:
     return f"t/{tenant}/stopping"
 
 
+@lru_cache(maxsize=256)
 def usual_cost(tenant: str, workflow: str | None) -> str:
     return f"t/{tenant}/usual/{digest(workflow or '')}"
 

@@ -11,6 +11,7 @@ from proxy.guard.visit import Visit
 
 BEAT_SECONDS = 0.5
 SILENT_SECONDS = 4  # a replica that has not been heard for this long is dead
+_NOTHING = Amount()
 
 
 class Intent(Struct, kw_only=True, omit_defaults=True):
@@ -66,8 +67,7 @@ async def settle(visit: Visit, lease_id: str, spent: Amount | None) -> None:
     lease = await visit.txn.load(key, Lease)
     if lease is None or (lease.charged and spent is None):
         return
-    nothing = Amount()
-    held, charged = (nothing, lease.amount) if lease.charged else (lease.amount, nothing)
+    held, charged = (_NOTHING, lease.amount) if lease.charged else (lease.amount, _NOTHING)
     total = lease.amount if spent is None else spent
     owed = Amount(total.tokens - charged.tokens, total.nanos - charged.nanos)
     run.tokens += owed.tokens

@@ -22,8 +22,7 @@ from proxy.wire.format import ModelRequest
 
 _STUCK = ("tool_failure", "unknown_blocker")
 _RECENT_STEPS = 8  # of a history that is first seen half-way; what came before them is over
-# Mayday's refusals, as tool endpoints give them and as SDKs quote them.
-_REFUSALS = (URN, "Mayday: ")
+_QUOTED_REFUSAL = "Mayday: "  # as SDKs quote it; tool endpoints give the URN
 
 
 async def observe(visit: Visit, result: Result, about: About, *, is_past: bool = False) -> None:
@@ -84,7 +83,7 @@ def _result_of(
     effect = handed.effect if handed else effect_of(use, rules.tools).effect
     result = Result(use, use.name or "a tool", effect, item.text, failed=False)
     verdict = None
-    if glob := first_match(rules.tools.contracts, use.names):
+    if glob := rules.tools.contracts and first_match(rules.tools.contracts, use.names):
         contract = contract_named(rules.tools.contracts[glob], visit.guard.policy.contracts)
         verdict = classify_result(item.text, effect == "write", contract, use.name)
     if verdict is None:
@@ -105,12 +104,14 @@ def _echoes(
     for index, (result, _, handed) in results.items():
         if handed and handed.counted:
             echoes.add(index)
-        elif any(sign in result.text[:2000] for sign in _REFUSALS):
+        elif URN in (start := result.text[:2000]) or _QUOTED_REFUSAL in start:
             echoes.add(index)
             unclaimed -= 1
+    if unclaimed <= 0:
+        return echoes
     # An agent's own code may report a failed request in any words, or as a success.
     others = sorted(results.keys() - echoes, key=lambda index: not results[index][0].failed)
-    return echoes | set(others[: max(0, unclaimed)])
+    return echoes | set(others[:unclaimed])
 
 
 async def _scan_only(visit: Visit, result: Result, about: About) -> None:

@@ -36,13 +36,15 @@ class UsualCost(Struct):
 async def reserve(visit: Visit, amount: Amount, *, again: bool = False) -> list[Window]:
     """Hold the amount in the run and in every window with a limit."""
     run, rules, txn = visit.run, visit.rules, visit.txn
-    await _check_time(visit, again)
+    limits = budgets.run_limits(run, rules.budgets)
+    if "seconds" in limits:
+        await _check_time(visit, again)
     crowded = None
-    for dimension, used, held, scale in (
-        ("tokens", run.tokens, run.held_tokens, 1),
-        ("usd", run.nanos, run.held_nanos, NANOS),
+    for dimension, used, held, needed, scale in (
+        ("tokens", run.tokens, run.held_tokens, amount.tokens, 1),
+        ("usd", run.nanos, run.held_nanos, amount.nanos, NANOS),
     ):
-        limit, needed = budgets.run_limit(run, rules.budgets, dimension), amount.of(dimension)
+        limit = limits.get(dimension)
         if limit is None or used + held + needed <= round(limit * scale):
             continue
         if used + needed <= round(limit * scale):
@@ -90,38 +92,41 @@ async def count_calls(
         return
     if place == "endpoint" and not excused:
         await _check_time(visit, again)
-    counts = {None: (run.calls, len(uses))} | {
-        glob: (run.tool_calls.get(glob, Twice()), matching)
-        for glob in limits.tools
-        if (matching := sum(first_match([glob], use.names) is not None for use in uses))
+    counts: dict[str | None, tuple[int, Twice]] = {
+        None: (run.calls.count, run.calls.after(place, len(uses)))
     }
+    for pattern in limits.tools:
+        if matching := sum(first_match([pattern], use.names) is not None for use in uses):
+            earlier = run.tool_calls.get(pattern, Twice())
+            counts[pattern] = (earlier.count, earlier.after(place, matching))
     adds = []
-    for glob, (before, calls) in counts.items():
-        total = before.after(place, calls).count
+    for glob, (before, after) in counts.items():
+        total = after.count
         if glob is None:
-            limit = budgets.run_limit(run, limits, "tool_calls")
+            limit = budgets.run_limits(run, limits).get("tool_calls")
             windows = budgets.spending_windows(limits, visit.user, visit.now)
         else:
             limit = budgets.tool_limit(run, limits, glob)
             windows = tuple(budgets.tool_windows(limits, glob, visit.now))
-        if limit is not None and total - excused > max(limit, before.count):
+        if limit is not None and total - excused > max(limit, before):
             of = f" to {glob}" if glob else ""
             reason = f"that makes {total} tool calls{of}, and the run's budget is {limit:.0f}"
             about = About(step=uses[0].name, calls=blocked(), again=again)
             await _exhausted(visit, reason, about, glob)
-        if total > before.count:
-            adds += [(w, total - before.count) for w in windows if w.dimension == "tool_calls"]
+        for window in windows:
+            if total > before and window.dimension == "tool_calls":
+                adds.append((window, total - before))
     for window, _ in adds:
         if count := visit.txn.over.get(keys.window(run.tenant, window.name)):
             await _window_spent(visit, window, count.used)
 
     for window, calls in adds:
         add_to(visit, window, used=calls, within_limit=True)
-    for glob, (before, calls) in counts.items():
+    for glob, (_, after) in counts.items():
         if glob is None:
-            run.calls = before.after(place, calls)
+            run.calls = after
         else:
-            run.tool_calls[glob] = before.after(place, calls)
+            run.tool_calls[glob] = after
 
 
 def add_to(
@@ -143,8 +148,8 @@ async def check_pressure(visit: Visit) -> None:
     run, rules = visit.run, visit.rules
     if run.closed or run.is_shared:
         return
-    action = rules.triggers.budget_warning.action
     for mark, reason in budgets.past_warning(run, rules.budgets, visit.now):
+        action = rules.triggers.budget_warning.action
         if mark in run.warned or action == "ignore":
             continue
         run.warned.append(mark)
@@ -185,8 +190,7 @@ async def warn_of_windows(visit: Visit, caller: Caller) -> None:
     for window in visit.charged:
         key = keys.window(caller.tenant, window.name)
         used, limit = visit.txn.counts[key].used, window.limit or 0
-        mark = f"{key} {used >= limit}"
-        if used < limit * warn_at or mark in guard.told_windows:
+        if used < limit * warn_at or (mark := f"{key} {used >= limit}") in guard.told_windows:
             continue
 
         async def warn(later: Visit, window: Window = window, used: int = used) -> None:
@@ -206,7 +210,7 @@ async def check_time_past_warning(visit: Visit, pause: Open, again: bool) -> Non
 
 
 async def _check_time(visit: Visit, again: bool) -> None:
-    limit = budgets.run_limit(visit.run, visit.rules.budgets, "seconds")
+    limit = budgets.run_limits(visit.run, visit.rules.budgets).get("seconds")
     if limit is not None and visit.run.seconds(visit.now) >= limit:
         reason = f"the run has used all of its {quantity(limit, 'seconds')}"
         await _exhausted(visit, reason, About(step="The run's next step", again=again))

@@ -31,8 +31,8 @@ class Visit:
         self.upstream = upstream
         self.is_new = False
         # A run keeps its first user and workflow, so that an agent can't change its own rules.
-        self.user = caller.user if run.is_shared else run.user
-        self.workflow = caller.workflow if run.is_shared else run.workflow
+        owner = caller if run.id == SHARED else run
+        self.user, self.workflow = owner.user, owner.workflow
         self.rules = guard.policy.rules_for(run.tenant, self.workflow)
         self.enforcing = self.rules.mode == "enforce"
         self.wide: dict[str, Pauses | None] = {}
@@ -46,7 +46,7 @@ class Visit:
         tenant, run_id = caller.tenant, caller.run or SHARED
         stored = await txn.load(keys.run(tenant, run_id), Run, rare=run_id.startswith("run_"))
         run = stored or Run(tenant=tenant, id=run_id, created_at=txn.now, updated_at=txn.now)
-        if not run.is_shared:
+        if run_id != SHARED:
             run.user = run.user or caller.user
             if not (run.open and run.is_stopped and (run.tokens or run.calls.count)):
                 run.workflow = run.workflow or caller.workflow  # never as a way out of a stop
@@ -64,7 +64,10 @@ class Visit:
     @property
     def pauses(self) -> list[Open]:
         """The signals that pause this run here, its own first."""
-        own = [one for one in self.run.open if one.action == "pause" and one.covers(self.upstream)]
+        own = []
+        for one in self.run.open:
+            if one.action == "pause" and one.covers(self.upstream):
+                own.append(one)
         for pauses in self.wide.values():
             if pauses:
                 known = {entry.id for entry in own}
@@ -77,8 +80,10 @@ class Visit:
 
     @property
     def signal_id(self) -> str | None:
-        entries = self.pauses or [one for one in self.run.open if one.covers(self.upstream)]
-        return entries[0].id if entries else None
+        for entry in self.pauses or self.run.open:
+            if entry.covers(self.upstream):
+                return entry.id
+        return None
 
     def allowance(self) -> Allowance:
         """What the run has used of this pause, which lasts as long as any signal keeps it up."""

@@ -15,7 +15,7 @@ ABSENT = 0  # the version of a record that does not exist
 class StoreUnavailable(Exception):
     """It can't be reached or written. The message names the cause and holds no password."""
 
-    may_have_arrived = True  # False only where the store can't have heard of the request
+    may_have_arrived = True  # False only where nothing can have been applied
 
 
 class StoreUnusable(Exception):

@@ -160,7 +160,9 @@ class SqliteStore:
             except sqlite3.Error as error:
                 deadline = deadline or time.monotonic() + _LOCK_WAIT_SECONDS
                 if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise StoreUnavailable(self._explain(error)) from error
+                    failure = StoreUnavailable(self._explain(error))
+                    failure.may_have_arrived = False  # it was rolled back
+                    raise failure from error
             attempts += 1
             await asyncio.sleep(0 if attempts <= _QUICK_RETRIES else 0.001)
 

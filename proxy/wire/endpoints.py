@@ -1,6 +1,7 @@
 """What a request to a model upstream is, told from its method and the end of its path."""
 
 import re
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -75,6 +76,7 @@ _ROWS = [
 ]
 
 
+@lru_cache(maxsize=64)
 def endpoint_of(method: str, path: str) -> Endpoint:
     """`path` is decoded, below the upstream's url, and without its query."""
     if method in ("HEAD", "OPTIONS"):

@@ -1,6 +1,6 @@
 """What every model format is read into, and what a format's module must provide."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
@@ -52,7 +52,7 @@ class ModelRequest(Struct, kw_only=True):
 
     def description_of(self, name: str) -> str:
         if self.descriptions is None:
-            self.descriptions = dict(_descriptions(self.tools))
+            self.descriptions = _descriptions(self.tools)
         return self.descriptions.get(name) or self.descriptions.get(name.rpartition("__")[2], "")
 
 
@@ -134,15 +134,17 @@ class Format(Protocol):
         return problem
 
 
-def _descriptions(tools: list[Any]) -> Iterator[tuple[str, str]]:
-    waiting = list(tools)
+def _descriptions(tools: list[Any]) -> dict[str, str]:
+    descriptions, waiting = {}, list(tools)
     while waiting:
         tool = waiting.pop()
-        if isinstance(tool, list):
+        if type(tool) is list:
             waiting += tool
-        elif isinstance(tool, dict):
+        elif type(tool) is dict:
             name, description = tool.get("name"), tool.get("description")
-            if isinstance(name, str) and isinstance(description, str):
-                yield name, description
-            for key in tool.keys() & _TOOL_GROUPS:
-                waiting.append(tool[key])
+            if type(name) is str and type(description) is str:
+                descriptions[name] = description
+            for key in tool:
+                if key in _TOOL_GROUPS:
+                    waiting.append(tool[key])
+    return descriptions

@@ -35,7 +35,7 @@ async def test_refused_requests_leave_neither_their_bodies_nor_a_task_each(mayda
             assert (await agent.crm("POST", "/orders", {"n": n})).status == 503
         assert requests_kept() - kept < 10
         assert len(asyncio.all_tasks()) - tasks < 10
-    await until(lambda: not m.guard.owed)
+        assert not m.guard.owed
     assert (await agent.crm("POST", "/orders", {"n": 0})).status == 200
 
 

@@ -21,11 +21,12 @@ def effect_of(use: ToolUse, tools: Tools) -> Judged:
 
 
 def _by_policy(use: ToolUse, tools: Tools) -> Judged | None:
-    if pattern := first_match(tools.write, use.names):
+    names = use.names
+    if pattern := first_match(tools.write, names):
         return write(f"the policy's tools.write has {pattern}")
-    if pattern := first_match(tools.read, use.names):
+    if pattern := first_match(tools.read, names):
         return read(f"the policy's tools.read has {pattern}")
-    if pattern := first_match(tools.final, use.names):
+    if pattern := first_match(tools.final, names):
         return read(f"the policy's tools.final has {pattern}")
     return None
 

@@ -65,15 +65,16 @@ def judge_known(use: ToolUse) -> Judged | None:
 
 def is_final_answer(use: ToolUse, tools: Tools) -> bool:
     """Whether the call is only a way to hand over the answer."""
-    if first_match(tools.write, use.names):
-        return False
-    return bool(first_match(tools.final, use.names)) or _is_known_final(use)
+    is_final = _is_known_final(use) or first_match(tools.final, use.names)
+    return bool(is_final) and not first_match(tools.write, use.names)
 
 
 def is_shell(use: ToolUse) -> bool:
     if use.method or (use.name == "exec" and isinstance(use.arguments, str)):
         return False  # Codex's free-form `exec` takes JavaScript
-    return any(_names_a_shell(name[:MAX_NAME]) for name in use.names)
+    if _names_a_shell(use.name[:MAX_NAME]):
+        return True
+    return bool(use.aliases) and any(_names_a_shell(name[:MAX_NAME]) for name in use.aliases)
 
 
 def shell_command_of(use: ToolUse) -> str | None:

@@ -38,7 +38,12 @@ def bare_name(name: str) -> str:
 
 
 def words_of(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(name[:MAX_NAME])]
+    return list(_words_of(name[:MAX_NAME]))
+
+
+@lru_cache(maxsize=1024)
+def _words_of(name: str) -> tuple[str, ...]:
+    return tuple(word.lower() for word in _WORD.findall(name))
 
 
 def is_action(word: str) -> bool:

@@ -120,8 +120,9 @@ def _add_failure(watch: Watch, result: Result, tool: int, call: int, rules: Rule
 def _add_success(watch: Watch, result: Result, tool: int, call: int, mark: int) -> None:
     watch.streaks.pop(watch.steps[-1].tool, None)
     watch.run_of_failures = []
-    if mark & FRESH and mark & WROTE:  # something has changed, so trying again makes sense
+    if not watch.failures or (mark & FRESH and mark & WROTE):  # after a change, a retry makes sense
         watch.failures = []
+        return
     watch.failures = [failure for failure in watch.failures if failure.call != call]
     if watch.failures and shell_command_of(result.use) is None:
         # The tool works for other arguments: misses scattered through a batch are not one error.

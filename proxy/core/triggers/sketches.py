@@ -11,20 +11,20 @@ _HASHED = 8192  # characters from each end of a long text
 _ONLY_WORDS = bytes(b if b > 127 or chr(b).isalnum() or chr(b) == "_" else 32 for b in range(256))
 
 
-def name_of(tool: str) -> str:
+def name_of(tool: str, limit: int = 80) -> str:
     """A tool's name as it may be stored. An HTTP tool's path can hold anything."""
-    return _name_of(tool[:2000])
+    return _name_of(tool[:2000], limit)
 
 
 @lru_cache(maxsize=1024)
-def _name_of(tool: str) -> str:
-    return excerpt(tool, 80)
+def _name_of(tool: str, limit: int) -> str:
+    return excerpt(tool, limit)
 
 
 def short_hash(text: str, seed: int = 0) -> int:
     if len(text) > 2 * _HASHED:
         text = f"{text[:_HASHED]}{len(text)}{text[-_HASHED:]}"
-    return crc32(text.encode(errors="surrogatepass"), seed)
+    return crc32(text.encode("utf-8", "surrogatepass"), seed)
 
 
 def sketch(text: str) -> bytes:

@@ -52,10 +52,11 @@ _STRONGEST_FIRST = ("pause", "block", "notify")
 def observe_result(watch: Watch, result: Result, rules: Rules, now: float) -> list[Finding]:
     record(watch, result, rules, now)
     context.remember_aims(watch, result, rules)
-    moving = watch.marks[-1] & FRESH and not result.timeout
-    findings = [] if moving else _run(WHEN_STUCK, rules, watch, result, rules, now)
-    # A specific trigger that only notifies must not hide a general one that pauses.
-    findings.sort(key=lambda finding: _STRONGEST_FIRST.index(finding.action))
+    findings = []
+    if result.timeout or not watch.marks[-1] & FRESH:
+        findings = _run(WHEN_STUCK, rules, watch, result, rules, now)
+        # A specific trigger that only notifies must not hide a general one that pauses.
+        findings.sort(key=lambda finding: _STRONGEST_FIRST.index(finding.action))
     return findings[:1] + _run(ON_RESULT, rules, watch, result, rules, now)
 
 
@@ -69,7 +70,7 @@ def observe_answer(text: str, rules: Rules) -> list[Finding]:
 
 def check_retry(watch: Watch, use: ToolUse, tool: str, rules: Rules) -> list[Finding]:
     """Judge a call against earlier failures, before it is let through. Changes nothing."""
-    return _run(ON_CALL, rules, watch, use, tool, rules)
+    return _run(ON_CALL, rules, watch, use, tool, rules) if watch.aims or watch.streaks else []
 
 
 def check_confidence(confidence: float, tool: str | None, rules: Rules) -> list[Finding]:

@@ -1,13 +1,12 @@
 """Judging a model's reply against its run's state at that moment."""
 
-from proxy.core.documents import digest
 from proxy.core.effects import effect_of, is_final_answer
 from proxy.core.history import item_marks, last_message, reply_mark, reply_traits
 from proxy.core.own_tools import own_tool
 from proxy.core.problems import Refusal
-from proxy.core.redaction import excerpt
 from proxy.core.runs import Handed, Open, latest
 from proxy.core.triggers import observe_answer
+from proxy.core.triggers.sketches import name_of, short_hash
 from proxy.guard.calls import Proposal, admit_calls
 from proxy.guard.links import handed_mark, link
 from proxy.guard.signals.alarms import About, raise_signal
@@ -52,8 +51,8 @@ async def judge_reply(
     proposals = [Proposal(use, effect_of(use, tools).effect, use.name) for _, use in acting]
     await admit_calls(visit, proposals, "reply", again=again)
     for (call, use), proposal in zip(acting, proposals, strict=True):
-        name = excerpt(use.name, 200)
-        run.handed.append(Handed(digest(call.id), name, use.fingerprint, proposal.effect))
+        name = name_of(use.name, 200)
+        run.handed.append(Handed(short_hash(call.id), name, use.fingerprint, proposal.effect))
         own = None if use.upstream else own_tool(use.name, use.description)
         if own or visit.guard.mcp_upstreams:
             await link(visit, handed_mark(use, own or use.names[-1]), unique=False)

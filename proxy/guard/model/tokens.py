@@ -53,36 +53,35 @@ class TokenCounter:
         encoding = self._encoding
         if encoding is None:
             return sum(map(_estimate, texts))
-        total, missed, known = 0, [], self._recent.get
+        total, size, known, missed = 0, 0, self._recent.get, []
         for text in texts:
-            tokens = known(hash(text) ^ len(text))
-            if tokens is None:
-                missed.append(text)
-            else:
+            if (tokens := known(hash(text) ^ len(text))) is not None:
                 total += tokens
-        return total + await self._count_missed(encoding, missed) if missed else total
+            elif (tokens := self._older.get(hash(text) ^ len(text))) is not None:
+                total += self._note(text, tokens)
+            elif size + len(text) <= _MOST_INLINE:
+                size += len(text)
+                total += self._note(text, len(encoding.encode_ordinary(text)))
+            else:
+                missed.append(text)
+        if missed:
+            counts = await asyncio.to_thread(_encode_all, encoding, missed)
+            total += sum(self._note(text, counts[text]) for text in missed)
+        return total
 
-    async def _count_missed(self, encoding: Encoding, texts: list[str]) -> int:
-        keys = [hash(text) ^ len(text) for text in texts]
-        counts = {key: self._older[key] for key in keys if key in self._older}
-        new = {key: text for key, text in zip(keys, texts, strict=True) if key not in counts}
-        if sum(map(len, new.values())) <= _MOST_INLINE:
-            counts |= _encode_all(encoding, new)
-        else:
-            counts |= await asyncio.to_thread(_encode_all, encoding, new)
-        if len(self._recent) + len(counts) > _GENERATION:
+    def _note(self, text: str, tokens: int) -> int:
+        if len(self._recent) >= _GENERATION:
             self._older, self._recent = self._recent, {}
-        if len(counts) <= _GENERATION:
-            self._recent |= counts
-        return sum(map(counts.__getitem__, keys))
+        self._recent[hash(text) ^ len(text)] = tokens
+        return tokens
 
     def _load(self) -> None:
         try:
             encoding = _load_encoding()
         except Exception as error:  # whatever the download or the cache raises, counting goes on
             cause = excerpt(f"{type(error).__name__}: {error}", 160)
-            self.detail = f"{VOCABULARY} could not be loaded; set TIKTOKEN_CACHE_DIR ({cause})"
-            log.warning("Estimating tokens from bytes: %s", self.detail)
+            self.detail = f"{VOCABULARY} could not be loaded; set TIKTOKEN_CACHE_DIR"
+            log.warning("Estimating tokens from bytes: %s (%s)", self.detail, cause)
         else:
             self._encoding, self.detail, self.status = encoding, VOCABULARY, "tiktoken"
             log.info("Counting tokens with tiktoken's %s", VOCABULARY)
@@ -95,7 +94,9 @@ def _load_encoding() -> Encoding:
     # A copy of our own, not the registry's shared one, because we empty its table: the Rust
     # encoder has its own, and the Python one serves only methods that we never call.
     parts = ENCODING_CONSTRUCTORS[VOCABULARY]()
-    encoding = Encoding(**parts)
+    # The same pattern, but tiktoken then tries the choices before its one lookahead as one search.
+    plain, lookahead, rest = parts["pat_str"].partition(r"|\s+(?!\S)")
+    encoding = Encoding(**parts | {"pat_str": f"(?:{plain}){lookahead}{rest}"})
     parts["mergeable_ranks"].clear()
     give_back_freed_memory()
     return encoding
@@ -106,8 +107,8 @@ def _estimate(text: str) -> int:
     return (size + 3) // 4
 
 
-def _encode_all(encoding: Encoding, texts: dict[int, str]) -> dict[int, int]:
-    return {key: _encode(encoding, text) for key, text in texts.items()}
+def _encode_all(encoding: Encoding, texts: list[str]) -> dict[str, int]:
+    return {text: _encode(encoding, text) for text in set(texts)}
 
 
 def _encode(encoding: Encoding, text: str) -> int:

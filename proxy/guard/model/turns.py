@@ -84,7 +84,8 @@ class ModelTurn:
         self.inferred = caller.run is None and caller.conversation is None
         self._sent = 0  # tokens
         self._rates: Rates | None = None
-        self._spent: Amount | None = Amount()  # None: unknown, so all that was reserved
+        self._used: Usage | None = Usage()  # None: unknown, so all that was reserved
+        self._is_stored = is_stored(format, request)
         self._owing = False
         self._unjudged = False  # shadow mode, with the store down
         self._held = False
@@ -128,14 +129,14 @@ class ModelTurn:
     def sending(self) -> None:
         """From here on the provider may bill the input, even if no reply ever comes."""
         if self._kind == "generate":
-            self._spent = estimates.amount_of(Usage(self._sent), self._rates)
+            self._used = Usage(self._sent)
 
     def unread(self) -> None:
         """A reply came that can't be read, so it may have used all that was reserved."""
-        self._spent = None
+        self._used = None
 
     def metered(self, usage: Usage | None) -> None:
-        self._spent = estimates.amount_of(usage or Usage(), self._rates)
+        self._used = usage or Usage()
 
     async def heard(self, reply: Reply) -> None:
         """The reply, or as much of it as came."""
@@ -143,14 +144,13 @@ class ModelTurn:
         if self._kind == "fetch":
             self._rates = await self._rates_of(reply.model)
         if self.request.background and not reply.finished:
-            self._spent = None
+            self._used = None
         else:
-            usage = await estimates.usage_of(self._guard.tokens, reply, self._sent)
-            self._spent = estimates.amount_of(usage, self._rates)
+            self._used = await estimates.usage_of(self._guard.tokens, reply, self._sent)
 
     async def failed(self, verdict: Verdict, text: str, credentials: str, *, free: bool) -> Report:
         if free:
-            self._spent = Amount()
+            self._used = Usage()
         report = Report(self.run_id, verdict.route, "", self.signal_id)
 
         async def work(visit: Visit) -> None:
@@ -274,17 +274,18 @@ class ModelTurn:
 
     async def _settle(self, visit: Visit) -> None:
         stored, reply = await self._stored(visit), self.reply
+        spent = estimates.amount_of(self._used, self._rates) if self._used else None
         if self._owing:
-            await settle(visit, self._lease, self._spent)
+            await settle(visit, self._lease, spent)
             visit.txn.committed.append(lambda: setattr(self, "_owing", False))
-            if stored and self._spent is None:
+            if stored and spent is None:
                 stored.lease = self._lease
             if reply and not reply.failed:
                 await note_model_success(visit)
             if reply and reply.calls and (listed := await stored_conversation(visit, self.request)):
                 listed.withheld = True  # until they are released
         elif self._fetches and stored and stored.lease and reply and reply.finished and reply.usage:
-            await settle(visit, stored.lease, self._spent)
+            await settle(visit, stored.lease, spent)
             stored.lease = None
         if stored and reply and reply.usage:
             stored.tokens = reply.usage.tokens
@@ -335,7 +336,9 @@ class ModelTurn:
         except Refusal as raised:
             refusal = raised
         visit = visits[-1]
-        self.signal_id, self._watched = visit.signal_id, visit.watched()
+        self.signal_id = visit.signal_id
+        if refusal:
+            self._watched = visit.watched()
         if visit.charged:
             await warn_of_windows(visit, self._caller)
         if refusal:
@@ -360,7 +363,3 @@ class ModelTurn:
     @cached_property
     def _digest(self) -> str:
         return digest("request", self._upstream, self._fetches or "", self._body)
-
-    @cached_property
-    def _is_stored(self) -> bool:
-        return is_stored(self._format, self.request)

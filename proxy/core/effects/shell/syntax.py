@@ -34,6 +34,7 @@ _HARMLESS_VARIABLE = re.compile(r"LC_\w+|LANG|LANGUAGE|TZ|TERM|NO_COLOR|COLUMNS|
 _PLAIN_EXPANSION = re.compile(r"\$\{#?\w+(?:(?::?[-+]|##?|%%?|//?)[\w./*~ -]*)?\}")
 _PLAIN_ARITHMETIC = re.compile(r"\$\(\([\d\s+*/%()-]*\)\)")
 _DELIMITER = re.compile(r"""'([\w.-]+)'|"([\w.-]+)"|\\([\w.-]+)|([\w.-]+)""")
+_SUBSTITUTES = re.compile(r"(?<!\\)(?:`|\$\()")
 _BARE_NEWLINE = re.compile(rb"(?<!\\)\n")
 
 
@@ -259,9 +260,9 @@ class _Reader:
             return self.expansion(node)
         if kind in ("ansi_c_string", "brace_expression", "translated_string", "$"):
             return UNKNOWN
-        if node.named_child_count or re.search(r"(?<!\\)(?:`|\$\()", text):
+        if node.named_child_count or _SUBSTITUTES.search(text):
             self.give_up()
-        return re.sub(r"\\(.)", r"\1", text.replace("\\\n", ""))
+        return re.sub(r"\\(.)", r"\1", text.replace("\\\n", "")) if "\\" in text else text
 
     def quoted(self, node: "Node") -> str:
         parts, position = [], node.start_byte + 1
