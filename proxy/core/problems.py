@@ -23,6 +23,12 @@ class Kind(NamedTuple):
 
 _FIX = "Correct the request. Sent unchanged, it will fail again."
 _LATER = "Wait a few seconds, then send the request again unchanged."
+# In place of _LATER, where a refusal has another route than its kind's `wait`.
+_INSTEAD = {
+    "decide": "Do not retry. Ask a person how to go on.",
+    "inspect": "Do not send it again yet. Read the target to see what happened.",
+    "repair": _FIX,
+}
 
 KINDS = {
     "run-paused": Kind(
@@ -107,6 +113,8 @@ class Refusal(Exception):
         self.signal_id = signal_id
         self.route = route or usual.route
         self.next_step = next_step or usual.next_step
+        if self.next_step == _LATER:
+            self.next_step = _INSTEAD.get(self.route, _LATER)
         self.safe_message = safe_message or usual.safe_message
         self.recovery = recovery
         self.retry_after = retry_after
