@@ -6,7 +6,7 @@ from typing import Any
 
 from aiohttp import web
 
-from proxy.core.errors import BadInput
+from proxy.core.errors import BadInput, TooLarge
 from proxy.core.problems import Refusal
 from proxy.core.routes import HttpReply, HttpRequest, classify_http
 from proxy.core.runs import SHARED
@@ -15,7 +15,7 @@ from proxy.server.agent_input import unless_gone
 from proxy.server.fields import OF_THE_BODY, joined
 from proxy.server.http_sending import CLASSIFIED_BYTES, Result, send_once, send_read
 from proxy.server.incoming import Incoming, when_done
-from proxy.server.mcp_exchange import Exchange
+from proxy.server.mcp_exchange import Exchange, Unreadable
 from proxy.server.mcp_replies import invalid, json_reply
 from proxy.server.mcp_stream import EventRelay
 from proxy.server.uploads import Upload
@@ -112,7 +112,7 @@ async def _forward(
             reply.headers.update(fields if exchange.calls else fields | _route_field(result))
             if _is_stream(reply):
                 return await EventRelay(incoming, reply, exchange).run(result.start)
-            body = result.start + await reply.read(incoming.policy.limits.body_bytes)
+            body = await _whole_body(incoming, reply, result.start)
             return await _answer_whole(incoming, exchange, posted, reply, body)
         except UpstreamFailed as failure:
             if not (exchange.unanswered or exchange.answers):
@@ -138,14 +138,14 @@ async def _answer_whole(
 ) -> web.StreamResponse:
     document, changed = None, False
     if reply.status == 200:
-        document = mcp.read_reply(await _decoded(incoming, reply, body))
+        document = await _document(incoming, exchange, reply, body)
         changed = (await exchange.hear(document))[1]
     if reply.status >= 300 or mcp.is_general_error(document):
         await _route_by_http(incoming, exchange, posted, reply, body)
     if reply.status < 300 and (exchange.answers or exchange.unanswered):
-        exchange.answers += await exchange.fail(
-            UpstreamFailed(incoming.target.name, "http_response_incomplete")
-        )
+        cause = BadInput("It has no JSON-RPC response to the call.")
+        failure = Unreadable(incoming, cause, "http_response_incomplete")
+        exchange.answers += await exchange.fail(failure)
         exchange.answers += mcp.responses_in(document) if posted.is_batch else []
         return await _answer_alone(incoming, exchange, posted)
     if changed:
@@ -200,14 +200,22 @@ async def _deliver(
     return response
 
 
-async def _decoded(incoming: Incoming, reply: Reply, body: bytes) -> bytes:
-    if not reply.coding:
-        return body
+async def _whole_body(incoming: Incoming, reply: Reply, start: bytes) -> bytes:
+    limit = incoming.policy.limits.body_bytes
+    body = start + await reply.start(limit - len(start))
+    if len(body) > limit:
+        raise Unreadable(incoming, TooLarge(f"The body is over the limit of {limit:,} bytes."))
+    return body
+
+
+async def _document(incoming: Incoming, exchange: Exchange, reply: Reply, body: bytes) -> Any:
     limit = incoming.policy.limits.decompressed_bytes
     try:
-        return await asyncio.to_thread(decode, body, reply.coding, limit)
-    except BadInput:
-        raise UpstreamFailed(incoming.target.name, "http_response_content_coding") from None
+        if reply.coding:
+            body = await asyncio.to_thread(decode, body, reply.coding, limit)
+        return exchange.read(body)
+    except BadInput as error:
+        raise Unreadable(incoming, error) from None
 
 
 def _as_http(incoming: Incoming, posted: mcp.Posted | None, *, writes: bool) -> HttpRequest:

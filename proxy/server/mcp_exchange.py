@@ -5,6 +5,8 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
+from proxy.core.documents import parse_exact
+from proxy.core.errors import BadInput, TooLarge
 from proxy.core.problems import Refusal
 from proxy.guard.tools.catalog import learn_tools
 from proxy.server.incoming import Incoming
@@ -22,6 +24,17 @@ _POLL_SECONDS = 0.05
 
 Mark = tuple[str | bytes, ...]
 _resumable: dict[Mark, "Exchange"] = {}
+
+
+class Unreadable(UpstreamFailed):
+    """The server answered, but with nothing that Mayday can route."""
+
+    def __init__(
+        self, incoming: Incoming, cause: BadInput, error: str = "http_response_content_coding"
+    ) -> None:
+        name = incoming.target.name
+        super().__init__(name, "http_response_body_size" if isinstance(cause, TooLarge) else error)
+        self.args = (f"The answer of the upstream `{name}` can't be read. {cause}",)
 
 
 class Exchange:
@@ -64,6 +77,17 @@ class Exchange:
         if late := call.late_answer():
             self.answers.append(late)
         return late is None
+
+    def read(self, data: bytes) -> Any:
+        """None if it is not JSON. Raises TooLarge if a call's answer may be nested too deep."""
+        if self.unanswered:
+            try:
+                return parse_exact(data)
+            except TooLarge:
+                raise
+            except BadInput:
+                pass  # unlike a request, an answer may repeat a key
+        return mcp.read_reply(data)
 
     async def hear(self, document: Any) -> tuple[list[McpCall], bool]:
         """The calls that the server's message answers, and whether it has been added to."""

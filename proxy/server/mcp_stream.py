@@ -7,10 +7,10 @@ from math import inf
 
 from aiohttp import web
 
-from proxy.core.errors import BadInput, TooLarge
+from proxy.core.errors import BadInput
 from proxy.server.incoming import Incoming
 from proxy.server.mcp_calls import McpCall
-from proxy.server.mcp_exchange import Exchange
+from proxy.server.mcp_exchange import Exchange, Unreadable
 from proxy.server.upstream import Reply, UpstreamFailed
 from proxy.wire import mcp, sse
 from proxy.wire.codings import Decoder
@@ -43,7 +43,8 @@ class EventRelay:
             return self._response
         if exchange.unanswered and not exchange.can_resume:
             calls = exchange.unanswered
-            answers = await exchange.fail(broke or self._failure("http_response_incomplete"))
+            broke = broke or UpstreamFailed(self._incoming.target.name, "http_response_incomplete")
+            answers = await exchange.fail(broke)
             await self._send(b"".join(sse.encode(one, "message") for one in answers), calls)
         elif broke:
             self._incoming.abort()
@@ -70,25 +71,26 @@ class EventRelay:
                 self._stop_if_unwanted()
                 if not (chunk := await reply.chunk()):
                     break
+            if self._splitter.rest():
+                await self._pass_last(self._splitter.last_event())
         except UpstreamFailed as failure:
             return failure
-        except TooLarge:
-            return self._failure("http_response_body_size")
-        except BadInput:
-            return self._failure("http_response_content_coding")
-        if self._splitter.rest():
-            last = self._splitter.last_event()
-            # Half an event would run into the one that Mayday adds in place of the answer.
-            if not exchange.unanswered or mcp.read_reply(last.data) is not None:
-                await self._pass(last)
-                await self._send(b"\n\n" if exchange.unanswered else b"", [])
+        except BadInput as error:
+            return Unreadable(self._incoming, error)
         return None
+
+    async def _pass_last(self, event: sse.Event) -> None:
+        """Half an event would run into the one that Mayday adds in place of the answer."""
+        exchange = self._exchange
+        if not exchange.unanswered or exchange.read(event.data) is not None:
+            await self._pass(event)
+            await self._send(b"\n\n" if exchange.unanswered else b"", [])
 
     async def _pass(self, event: sse.Event) -> None:
         if event_id := mcp.event_id(event):
             self._exchange.note_event(event_id)
         # Clients take no message from an event of another name.
-        document = mcp.read_reply(event.data) if event.name in ("", "message") else None
+        document = self._exchange.read(event.data) if event.name in ("", "message") else None
         heard, changed = await self._exchange.hear(document)
         await self._send(mcp.with_data(event, document) if changed else event.raw, heard)
 
@@ -116,6 +118,3 @@ class EventRelay:
         self._give_up_at = min(self._give_up_at, now + self._incoming.target.silence)
         if now >= self._give_up_at or not self._exchange.awaits_write:
             self._reply.close()
-
-    def _failure(self, error: str) -> UpstreamFailed:
-        return UpstreamFailed(self._incoming.target.name, error)
