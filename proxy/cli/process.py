@@ -1,4 +1,4 @@
-"""A serving process: its signals, its policy's reloads and what it says at start."""
+"""A serving process: its signals, how a new policy reaches it and what it says at start."""
 
 import asyncio
 import gc
@@ -7,22 +7,20 @@ import multiprocessing
 import resource
 import signal
 import sys
-from collections.abc import Callable
 from contextlib import suppress
+from multiprocessing.connection import Connection
 
 import uvloop
 
 from proxy.cli.common import plain
+from proxy.cli.reloading import WATCH_SECONDS, Reloader
 from proxy.cli.service import Service
 from proxy.cli.settings import Settings
 from proxy.cli.sockets import Sockets
 from proxy.cli.workers import HANDLED, Workers
 from proxy.config.policy import Policy
-from proxy.config.problems import PolicyError
 from proxy.store.protocol import StoreUnavailable, StoreUnusable
 
-WATCH_SECONDS = 1
-SETTLE_SECONDS = 0.2
 MOST_OPEN_FILES = 65_536
 
 log = logging.getLogger(__name__)
@@ -34,14 +32,14 @@ def run(policy: Policy, settings: Settings, sockets: Sockets, workers: int) -> b
     if workers == 1:
         return uvloop.run(_serve(policy, settings, sockets, announce=True))
 
-    def work(number: int, ready: Callable[[], None]) -> None:
+    def work(number: int, policy: Policy, parent: Connection) -> None:
         own = sockets
         if number > 0:  # the first worker serves the reviewers too
             Sockets(None, sockets.review).close()
             own = Sockets(sockets.agents, None)
-        sys.exit(not uvloop.run(_serve(policy, settings, own, number == 0, ready)))
+        sys.exit(not uvloop.run(_serve(policy, settings, own, number == 0, parent)))
 
-    return Workers(work, on_stop=sockets.close).run(workers)
+    return Workers(work, Reloader(settings, policy), on_stop=sockets.close).run(workers)
 
 
 async def _serve(
@@ -49,22 +47,20 @@ async def _serve(
     settings: Settings,
     sockets: Sockets,
     announce: bool,
-    ready: Callable[[], None] = lambda: None,
+    parent: Connection | None = None,
 ) -> bool:
     loop = asyncio.get_running_loop()
     stop, reload = asyncio.Event(), asyncio.Event()
     for number in HANDLED:
         loop.add_signal_handler(number, reload.set if number == signal.SIGHUP else stop.set)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED)
-    if parent := multiprocessing.parent_process():
+    if process := multiprocessing.parent_process():
 
         def orphaned() -> None:
-            loop.remove_reader(parent.sentinel)
+            loop.remove_reader(process.sentinel)
             stop.set()
 
-        loop.add_reader(parent.sentinel, orphaned)
-        if settings.changed():  # a worker that replaces another starts from the parent's policy
-            policy = _reloaded(settings, policy) or policy
+        loop.add_reader(process.sentinel, orphaned)
     service = Service(policy, sockets=sockets)
     try:
         await service.start()
@@ -75,8 +71,11 @@ async def _serve(
     gc.set_threshold(20_000)  # calls in flight are live, and would be scanned every few requests
     if announce:
         _announce(service, settings)
-    ready()
-    watcher = asyncio.create_task(_watch(service, settings, reload))
+    if parent:
+        parent.send_bytes(b"up")
+    watcher = asyncio.create_task(
+        _follow(service, parent) if parent else _watch(service, Reloader(settings, policy), reload)
+    )
     await stop.wait()
     watcher.cancel()
     log.info("Stopping once the requests in flight have finished")
@@ -96,49 +95,32 @@ def _announce(service: Service, settings: Settings) -> None:
     print(plain(f"{text}Mayday is ready."), flush=True)
 
 
-async def _watch(service: Service, settings: Settings, asked: asyncio.Event) -> None:
-    if not (settings.path and settings.path.is_file()):
-        return
+async def _watch(service: Service, reloader: Reloader, asked: asyncio.Event) -> None:
     while True:
         with suppress(TimeoutError):
             await asyncio.wait_for(asked.wait(), WATCH_SECONDS)
-        if not asked.is_set() and not await _was_edited(settings):
-            continue
+        was_asked = asked.is_set()
         asked.clear()
-        if policy := await asyncio.to_thread(_reloaded, settings, service.policy):
-            service.use(policy)
-            log.info("Reloaded the policy")
+        if policy := await asyncio.to_thread(reloader.poll, was_asked):
+            _use(service, policy)
 
 
-async def _was_edited(settings: Settings) -> bool:
-    """Half a policy can be a valid one without its gates, so the writing must have stopped."""
-    if not settings.changed():
-        return False
-    contents = settings.contents()
-    await asyncio.sleep(SETTLE_SECONDS)
-    return settings.contents() == contents
-
-
-def _reloaded(settings: Settings, last: Policy) -> Policy | None:
+async def _follow(service: Service, parent: Connection) -> None:
+    """A worker takes each new policy from its parent."""
+    loop, sent = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(parent.fileno(), sent.set)
     try:
-        policy = settings.load()
-    except PolicyError as error:
-        log.error("Keeping the last good policy: %s", "; ".join(map(str, error.problems)))
-        return None
-    if settings.path and not (settings.contents().get(settings.path) or b"").strip():
-        log.error("Keeping the last good policy: %s is empty", settings.path)
-        return None
-    if _fixed_at_start(policy) != _fixed_at_start(last):
-        log.error(
-            "Keeping the last good policy: a change to listen, admin.listen, store or tokenizer "
-            "needs a restart"
-        )
-        return None
-    return policy
+        while await sent.wait():
+            sent.clear()
+            if parent.poll():
+                _use(service, parent.recv())
+    finally:
+        loop.remove_reader(parent.fileno())
 
 
-def _fixed_at_start(policy: Policy) -> tuple[str, ...]:
-    return policy.listen, policy.admin.listen, policy.store, policy.tokenizer
+def _use(service: Service, policy: Policy) -> None:
+    service.use(policy)
+    log.info("Reloaded the policy")
 
 
 def _allow_more_open_files() -> None:

@@ -6,49 +6,66 @@ import os
 import signal
 import time
 from collections.abc import Callable
-from multiprocessing.connection import wait
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
+
+from proxy.cli.reloading import WATCH_SECONDS, Reloader
+from proxy.config.policy import Policy
 
 HANDLED = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 RESTART_SECONDS = 1
 
-Work = Callable[[int, Callable[[], None]], None]  # its number, and what to call once it serves
+# Its number, its first policy, and a pipe on which it says that it serves and gets later ones.
+Work = Callable[[int, Policy, Connection], None]
 
 log = logging.getLogger(__name__)
 
 
 class Workers:
-    def __init__(self, work: Work, on_stop: Callable[[], None]) -> None:
+    def __init__(self, work: Work, reloader: Reloader, on_stop: Callable[[], None]) -> None:
         self._work = work
+        self._reloader = reloader
         self._on_stop = on_stop
         self._context = multiprocessing.get_context("fork")
         self._running: dict[int, BaseProcess] = {}
-        self._stopping = False
+        self._pipes: dict[int, Connection] = {}
+        self._stopping = self._asked_to_reload = False
 
     def run(self, count: int) -> bool:
         """Until a signal stops them. False if one could not start; it has said why."""
         for handled in HANDLED:
-            signal.signal(handled, self._pass_on)
+            signal.signal(handled, self._on_signal)
         # The first makes the store, and says once what is wrong with it.
         started = all(self._stopping or self._start(number) for number in range(count))
         if not started:
-            self._pass_on(signal.SIGTERM)
+            self._stop()
         while self._running:
-            wait([process.sentinel for process in self._running.values()])
+            wait([process.sentinel for process in self._running.values()], WATCH_SECONDS)
+            if not self._stopping:
+                self._reload()
             for number, process in list(self._running.items()):
                 if process.is_alive():
                     continue
                 del self._running[number]
+                self._pipes.pop(number).close()
                 if not self._stopping:
                     log.error("Worker %d ended with %s; starting another", number, process.exitcode)
                     time.sleep(RESTART_SECONDS)
                     self._start(number)
         return started
 
+    def _reload(self) -> None:
+        asked, self._asked_to_reload = self._asked_to_reload, False
+        if policy := self._reloader.poll(asked):
+            for pipe in self._pipes.values():
+                with suppress(OSError):  # it has died, and its successor starts with this policy
+                    pipe.send(policy)
+
     def _start(self, number: int) -> bool:
-        reader, writer = self._context.Pipe(duplex=False)
+        ours, theirs = self._context.Pipe()
         process = self._context.Process(
-            target=self._work, args=(number, lambda: writer.send_bytes(b"up"))
+            target=self._work, args=(number, self._reloader.policy, theirs)
         )
         # The child unblocks them once it has handlers of its own.
         signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
@@ -56,16 +73,21 @@ class Workers:
             if self._stopping:
                 return True
             process.start()
-            self._running[number] = process
+            self._running[number], self._pipes[number] = process, ours
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED)
-        with reader, writer:
-            return reader in wait([reader, process.sentinel])
+        with theirs:
+            return ours in wait([ours, process.sentinel])
 
-    def _pass_on(self, number: int, _: object = None) -> None:
-        if number != signal.SIGHUP:
-            self._stopping, number = True, signal.SIGTERM
-            self._on_stop()
+    def _on_signal(self, number: int, _: object) -> None:
+        if number == signal.SIGHUP:
+            self._asked_to_reload = True
+        else:
+            self._stop()
+
+    def _stop(self) -> None:
+        self._stopping = True
+        self._on_stop()
         for process in list(self._running.values()):
             if process.pid and process.is_alive():
-                os.kill(process.pid, number)
+                os.kill(process.pid, signal.SIGTERM)
