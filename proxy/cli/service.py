@@ -1,5 +1,8 @@
 """A whole Mayday in the running event loop: store, guard and both listeners."""
 
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from typing import Self
 
@@ -10,7 +13,10 @@ from proxy.guard.guard import Guard
 from proxy.review.background import Background
 from proxy.store.open import open_store
 
-DRAIN_SECONDS = 22  # which leaves time to close within 25
+DRAIN_SECONDS = 22
+CLOSE_SECONDS = 2  # after the drain, which leaves one to exit within 25
+
+log = logging.getLogger(__name__)
 
 
 class Service:
@@ -28,6 +34,10 @@ class Service:
         self._only = only
         self._sockets = sockets
         self._started = AsyncExitStack()
+        self._drains: list[Callable[[float], Awaitable[None]]] = []
+        self._drain_seconds = 0.0
+        self._deadline: float | None = None
+        self._is_late = False
 
     async def start(self) -> Self:
         """Raises CantListen or StoreUnusable, with nothing left open."""
@@ -35,25 +45,26 @@ class Service:
             sockets = self._sockets or bind(self.policy, self._only)
             stack.callback(sockets.close)
             store = await open_store(self.policy.store)
-            stack.push_async_callback(store.close)
+            stack.push_async_callback(self._in_time, store.close)
             self.guard = Guard(self.policy, store)
             await self.guard.start()
             background = Background(self.guard, url_of(sockets.review) if sockets.review else None)
-            stack.push_async_callback(background.close)
-            stack.push_async_callback(self.guard.stop)
+            stack.push_async_callback(self._in_time, background.close)
+            stack.push_async_callback(self._in_time, self.guard.stop)
+            stack.push_async_callback(self._drain)
             if sockets.review:
                 from proxy.review.service import ReviewService
 
                 review = ReviewService(self.guard)
                 await review.start(sockets.review)
-                stack.push_async_callback(review.stop)
+                self._drains.append(review.stop)
                 self.review_url, self.made_token = url_of(sockets.review), review.made_token
             if sockets.agents:
                 from proxy.server.listener import Listener
 
-                self._listener = Listener(self.guard)
-                await self._listener.start(sockets.agents)
-                stack.push_async_callback(self._drain)
+                listener = Listener(self.guard)
+                await listener.start(sockets.agents)
+                self._drains.append(listener.stop)
                 self.url = url_of(sockets.agents)
             self._started = stack.pop_all()
         self.guard.tokens.start()  # last, since its thread would slow the imports above
@@ -66,6 +77,7 @@ class Service:
     async def stop(self, seconds: float = DRAIN_SECONDS) -> None:
         """Requests in flight have `seconds` to finish."""
         self._drain_seconds = seconds
+        self._deadline = asyncio.get_running_loop().time() + seconds + CLOSE_SECONDS
         await self._started.aclose()
 
     async def __aenter__(self) -> Self:
@@ -75,4 +87,14 @@ class Service:
         await self.stop()
 
     async def _drain(self) -> None:
-        await self._listener.stop(self._drain_seconds)
+        await asyncio.gather(*(drain(self._drain_seconds) for drain in self._drains))
+
+    async def _in_time(self, close: Callable[[], Awaitable[None]]) -> None:
+        """Past the deadline, each step does what it can without waiting."""
+        try:
+            async with asyncio.timeout_at(self._deadline):
+                await close()
+        except TimeoutError:
+            if not self._is_late:
+                log.warning("Stopping without waiting any longer for the store")
+            self._is_late = True

@@ -10,7 +10,7 @@ PROBES = ("/healthz", "/readyz")
 
 
 async def probe(
-    guard: Guard, path: str, *, draining: bool = False
+    guard: Guard, path: str, *, draining: bool, needs_commits: bool = True
 ) -> tuple[int, dict[str, object]]:
     """A probe needs no key and takes any `Host`, so it tells nothing of the policy."""
     if path == "/healthz":
@@ -22,6 +22,9 @@ async def probe(
         await guard.store.ping()
     except StoreUnavailable:
         return 503, {"status": "store unavailable"}
+    # A full store still answers reads. The heartbeat shows it, at no cost to the store.
+    if needs_commits and guard.alive_until < guard.clock():
+        return 503, {"status": "store takes no commits"}
     return 200, {"status": "ready"}
 
 

@@ -38,7 +38,7 @@ class Background:
         guard.every(600, lambda: forget_idle_tenants(guard))
 
     async def close(self) -> None:
-        await self._courier.stop(_STOP_SECONDS)
-        await self._http.close()
+        async with self._http:
+            await self._courier.stop(_STOP_SECONDS)
         with suppress(StoreUnavailable):
             await self._totals.flush()

@@ -1,17 +1,21 @@
 """The reviewers' listener."""
 
+import asyncio
 import re
 import socket
 from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from proxy.core.errors import BadInput
 from proxy.core.problems import Refusal
 from proxy.core.redaction import remember_secrets
 from proxy.guard.answers import PROBES, probe
 from proxy.guard.guard import Guard
+from proxy.listening import Connection, drain
 from proxy.review.door import Door, sign_in_page
 from proxy.review.made_token import kept_token
 from proxy.review.parts import ROUTES
@@ -24,16 +28,15 @@ from proxy.review.replies import (
 )
 from proxy.review.routes import Ask, Route
 
-_STOP_SECONDS = 1
-
 
 class ReviewService:
     def __init__(self, guard: Guard) -> None:
-        self.url = ""
         self.made_token: str | None = None
         self._guard = guard
         self._routes = [route for routes in ROUTES for route in routes]
         self._nav = {route.nav: route.path for route in self._routes if route.nav}
+        self._draining = False
+        self._busy: set[asyncio.Task[Any]] = set()
 
     async def start(self, sock: socket.socket) -> None:
         """Raises OSError if a token has to be made and can't be kept."""
@@ -42,14 +45,17 @@ class ReviewService:
             self.made_token = kept_token(policy.store)
             remember_secrets([self.made_token])
         self._last_door = Door(policy, self.made_token)
-        self._runner = web.AppRunner(self._app(), access_log=None, shutdown_timeout=_STOP_SECONDS)
-        await self._runner.setup()
-        site = web.SockSite(self._runner, sock)
-        await site.start()
-        self.url = site.name
+        runner = web.AppRunner(self._app())
+        await runner.setup()
+        self._server = cast(web.Server, runner.server)
+        connection = partial(Connection, self._server, _refuse_unread, decompress=True)
+        self._accepting = await asyncio.get_running_loop().create_server(connection, sock=sock)
 
-    async def stop(self) -> None:
-        await self._runner.cleanup()
+    async def stop(self, seconds: float) -> None:
+        """Take no more requests, and give those in flight `seconds` to finish."""
+        self._accepting.close()
+        self._draining = True
+        await drain(self._server, self._busy, seconds)
 
     @property
     def _door(self) -> Door:
@@ -71,8 +77,11 @@ class ReviewService:
 
     @web.middleware
     async def _checked(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        self._busy.add(task := cast("asyncio.Task[Any]", asyncio.current_task()))
         try:
             if request.path not in PROBES:
+                if self._draining:
+                    raise Refusal("shutting-down", "Mayday is stopping.", retry_after=1)
                 self._door.check_sender(request)
             if request.match_info.http_exception and request.path.startswith("/api/"):
                 await self._door.identify(request, self._guard.clock(), is_page=False)
@@ -84,6 +93,8 @@ class ReviewService:
             if request.writer.output_size and request.transport:
                 request.transport.close()  # an export that just ended would pass for a whole one
             return response
+        finally:
+            self._busy.discard(task)
 
     async def _serve(self, route: Route, request: web.Request) -> web.StreamResponse:
         try:
@@ -105,8 +116,17 @@ class ReviewService:
         return await self._door.sign_in(request, self._guard.clock())
 
     async def _probe(self, request: web.Request) -> web.Response:
-        status, document = await probe(self._guard, request.path)
+        """The inbox of a full store can still be read."""
+        status, document = await probe(
+            self._guard, request.path, draining=self._draining, needs_commits=False
+        )
         return web.json_response(document, status=status)
+
+
+def _refuse_unread(error: BadInput) -> web.Response:
+    response = problem_response(refusal_for(error))
+    response.headers.update(SAFETY_HEADERS)
+    return response
 
 
 async def _add_safety_headers(request: web.Request, response: web.StreamResponse) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import Self, TypeVar, TypeVarTuple
 
 from proxy.store import sqlite_file, sqlite_queries
@@ -109,9 +110,9 @@ class SqliteStore:
         await self.versions([""])
 
     async def close(self) -> None:
-        if self._writing:
-            await self._writing
-        self._connection.close()
+        with closing(self._connection):
+            if self._writing:
+                await self._writing
 
     async def _write_waiting(self, since: float) -> None:
         """Commits that come together share a transaction, and a sync. No timer delays them."""

@@ -83,6 +83,29 @@ async def test_sigterm_lets_a_write_finish_and_ends_a_hold(mayday, model, tool):
     assert (await m.post("/r/a/crm/orders", {})).status == 200
 
 
+async def test_sigterm_lets_a_reviewers_request_finish(mayday):
+    m = await mayday(process=True, only="review")
+    body = b'{"reason": "Look"}'
+    reader, writer = await asyncio.open_connection(*m.review_url[len("http://") :].split(":"))
+    writer.write(
+        b"POST /api/v1/tenants/default/pause HTTP/1.1\r\nHost: localhost\r\n"
+        b"Authorization: Bearer %s\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n"
+        % (m.token.encode(), len(body))
+    )
+    await reader.readuntil(b"100 Continue\r\n\r\n")
+    assert await m.signals() == []  # which leaves a connection open
+    m.process.terminate()
+
+    async def is_refused():
+        return (await m.review("GET", "/signals")).problem == "shutting-down"
+
+    await until(is_refused)
+    writer.write(body)
+    assert (await reader.read()).startswith(b"HTTP/1.1 20")
+    writer.close()
+    assert await m.process.wait() == 0
+
+
 async def test_a_write_that_outlasts_the_drain_is_left_unknown(mayday, tool):
     m = await mayday()
     tool.answers("*", Answer(after=asyncio.Event()))
@@ -106,6 +129,23 @@ async def test_workers_share_a_budget_and_are_replaced(mayday, tool):
     assert (await m.run("a"))["usage"]["tool_calls"] == 10
     assert await m.end() == 0
     assert not await is_listening(m)
+
+
+async def test_a_replaced_worker_has_the_last_good_policy(mayday):
+    m = await mayday(process=True, options=("--workers", "2"))
+    first = await until(lambda: len(found := children_of(m)) == 2 and found)
+    gated = m.policy_path.read_text() + GATE
+    m.policy_path.write_text(gated)
+    await until(lambda: len(logged(m, "Reloaded")) == 2)
+    m.process.send_signal(signal.SIGHUP)
+    await until(lambda: len(logged(m, "Reloaded")) == 4)
+    m.policy_path.write_text(gated + "oops: 1\n")
+    await until(lambda: logged(m, "Keeping the last good policy"))
+    for worker in first:
+        os.kill(worker, signal.SIGKILL)
+    await until(lambda: len(children_of(m) - first) == 2)
+    got = await asyncio.gather(*(m.post(f"/r/job-{number}/crm/a", {}) for number in range(20)))
+    assert {one.problem for one in got} == {"approval-required"}
 
 
 async def test_workers_do_not_outlive_their_parent(mayday):

@@ -7,6 +7,7 @@ import pytest
 
 from proxy.guard.reports import reading
 from tests.review import scene
+from tests.review.visits import fetch
 from tests.support.mayday import TOKEN
 from tests.support.model import Conversation, Turn
 from tests.support.redis_server import RedisServer
@@ -173,6 +174,20 @@ async def test_bad_input_is_a_problem_document_and_changes_nothing(each):
         assert (got.status, bool(got.problem)) == (status, True), (path, got.body)
         assert cause in got.json["detail"], path
     assert await m.signals() == [signal]
+
+
+async def test_a_request_that_cannot_be_read_is_neither_echoed_nor_logged(mayday):
+    m = await mayday(process=True)
+    fits, too_long = "private" * 4000, "private" * 5000
+    assert (await fetch(m, "GET", f"/healthz?{fits}", headers={"Cookie": fits})).status == 200
+    for path, headers in ((f"/?{too_long}", {}), ("/", {"Cookie": too_long})):
+        got = await fetch(m, "GET", path, headers=headers)
+        assert (got.status, got.problem, got.headers["Server"]) == (400, "bad-request", "mayday")
+        assert "32,768 bytes" in got.json["detail"] and b"private" not in got.body
+    got = await fetch(m, "POST", "/sign-in", data={"a": "b"}, headers={"Content-Encoding": "gzip"})
+    assert got.problem == "bad-request"
+    await m.end()
+    assert "private" not in str(m.log) and "Traceback" not in str(m.log)
 
 
 async def test_with_the_store_down_it_says_so(mayday, tmp_path):
