@@ -39,6 +39,7 @@ class Guard:
         self.told_windows: set[str] = set()
         self.owed: deque[Callable[[], Awaitable[object]]] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
+        self._warned: deque[tuple[str, float]] = deque(maxlen=8)
         self.use(policy)
 
     def use(self, policy: Policy) -> None:
@@ -86,7 +87,7 @@ class Guard:
                 try:
                     await work()
                 except StoreUnavailable as error:
-                    log.debug("Background work waits for the store: %s", error)
+                    self._warn_of(error)
                 except Exception:
                     log.exception("Background work failed")
 
@@ -110,6 +111,12 @@ class Guard:
             except Exception:
                 log.exception("Background work failed")
             self.owed.popleft()
+
+    def _warn_of(self, error: StoreUnavailable) -> None:
+        """Once a minute for each cause. A replica that isn't ready gets no request to log it."""
+        if (warning := (str(error), self.clock() // 60)) not in self._warned:
+            self._warned.append(warning)
+            log.warning("Background work waits for the store. %s", str(error))
 
     def _forget(self, task: "asyncio.Task[None]") -> None:
         self._tasks.discard(task)

@@ -4,10 +4,13 @@ import asyncio
 import resource
 import sqlite3
 from contextlib import closing
+from signal import SIGCONT, SIGSTOP
 
 import pytest
 
 from tests.faults.reserved import nothing_stays_reserved
+from tests.mcp.scripted import call, problem
+from tests.review.visits import fetch, session_of
 from tests.support.mayday import until
 from tests.support.model import Conversation, Turn
 from tests.support.needs import require
@@ -18,6 +21,7 @@ POLICY = """
 upstreams:
   openai: {kind: model, url: "{model}"}
   crm: {kind: http, url: "{tool}", contract: shop}
+  desk: {kind: mcp, url: "{tool}"}
 contracts:
   shop:
     batches:
@@ -55,6 +59,7 @@ async def live_through(m, model, tool, trouble, remedy, cause, place):
     ):
         assert (got.status, got.problem) == (503, "store-unavailable")
         assert cause in got.json["detail"] and place not in got.body.decode()
+    await until(lambda: readiness_is(m, 503))
     assert place not in (await m.get("/readyz")).body.decode()
     decided = await m.review("POST", f"/signals/{signal['id']}/resume", {})
     assert decided.problem == "store-unavailable" and place in decided.json["detail"]
@@ -63,6 +68,7 @@ async def live_through(m, model, tool, trouble, remedy, cause, place):
 
     remedy()
     await until(lambda: works(m))
+    await until(lambda: readiness_is(m, 200))
     await nothing_stays_reserved(m.store_url)
     assert (await m.run("job"))["usage"]["tokens"] == 42
     assert (await m.post("/r/paused/crm/new", {})).problem == "run-paused"
@@ -72,6 +78,10 @@ async def live_through(m, model, tool, trouble, remedy, cause, place):
     assert (await m.post("/r/job/crm/batch", {})).problem == "outcome-unknown"
     await m.decide(signal, "resume")
     assert (await m.post("/r/paused/crm/new", {})).status == 200
+
+
+async def readiness_is(m, status):
+    return (await m.get("/readyz")).status == status
 
 
 async def works(m):
@@ -115,3 +125,45 @@ async def test_a_full_redis(redis, mayday, model, tool):
 async def test_a_redis_that_is_down(redis, mayday, model, tool):
     m = await mayday(POLICY, store=redis.url)
     await live_through(m, model, tool, redis.kill, redis.start, "be reached", f":{redis.port}")
+
+
+async def test_a_full_store_still_shows_the_inbox(redis, mayday):
+    signal = await (await mayday(POLICY, store=redis.url)).pause("job")
+    redis.command("CONFIG", "SET", "maxmemory", 1)
+    m = await mayday(POLICY, store=redis.url)
+    assert [(await m.get(probe)).status for probe in ("/healthz", "/readyz")] == [200, 503]
+    assert (await fetch(m, "GET", "/readyz")).status == 200
+    headers, _ = await session_of(m)
+    assert signal["id"] in (await fetch(m, "GET", "/", headers=headers)).body.decode()
+
+
+async def test_the_log_says_why_a_store_that_came_up_late_is_no_use(redis, mayday):
+    def warnings(start):
+        said = (entry["message"] for entry in m.log if entry["level"] == "warning")
+        return sum(one.startswith(start) and "written by a newer Mayday" in one for one in said)
+
+    redis.command("SET", "mayday:format", 1000)
+    redis.kill()
+    m = await mayday(POLICY, store=redis.url, process=True)
+    redis.start()
+    await until(lambda: warnings("Background work"))
+    assert (await ask(m, "job")).status == 503
+    assert warnings("The store is unavailable") == 1
+    assert problem((await m.post("/r/job/desk", call())).json) == "store-unavailable"
+    assert warnings("The store is unavailable") == 2
+
+
+async def test_a_stop_does_not_wait_out_a_silent_redis(redis, mayday, model, tool, caplog):
+    m = await mayday(POLICY, store=redis.url)
+    model.says(Turn(before=asyncio.Event()))
+    tool.answers("POST /slow", Answer(after=asyncio.Event()))
+    flying = asyncio.gather(ask(m, "job"), m.post("/r/job/crm/slow", {}), return_exceptions=True)
+    await asyncio.gather(model.asked(1), tool.asked(1))
+    redis.process.send_signal(SIGSTOP)
+    await m.stop()
+    await flying
+    assert "Stopping without waiting any longer for the store" in caplog.text
+    redis.process.send_signal(SIGCONT)
+    await m.start()
+    assert (await m.post("/r/job/crm/slow", {})).problem == "outcome-unknown"
+    await nothing_stays_reserved(m.store_url)
