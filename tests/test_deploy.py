@@ -14,6 +14,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from proxy.config.loader import load_policy, parse_policy
+from proxy.core.hosts import Hosts
 from proxy.store.open import open_store
 from tests.support.redis_server import RedisServer, free_port
 
@@ -101,6 +102,15 @@ def test_the_cluster_policy_agrees_with_the_services():
         assert service["ports"][0]["targetPort"] == port["name"]
         assert address.endswith(f":{port['containerPort']}")
         assert name in policy.allowed_hosts or f"@{name}:" in address
+
+
+@pytest.mark.parametrize("service", ["mayday", "mayday-review"])
+def test_the_cluster_policy_knows_a_service_by_each_of_its_names(service):
+    policy = parse_policy(CLUSTER_POLICY, environ=SECRETS)
+    hosts = Hosts(policy.listen, policy.allowed_hosts, ())
+    for suffix in ("", ".default", ".default.svc", ".default.svc.cluster.local"):
+        assert hosts.host_fault(f"{service}{suffix}:8787") is None
+    assert hosts.host_fault(f"{service}.example")
 
 
 @pytest.mark.parametrize(

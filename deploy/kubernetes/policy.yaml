@@ -6,7 +6,15 @@ metadata:
 data:
   policy.yaml: |
     listen: 0.0.0.0:8787
-    allowed_hosts: [mayday, mayday-review]
+    allowed_hosts: # in another namespace, put its name in place of `default`
+      - mayday
+      - mayday.default
+      - mayday.default.svc
+      - mayday.default.svc.cluster.local
+      - mayday-review
+      - mayday-review.default
+      - mayday-review.default.svc
+      - mayday-review.default.svc.cluster.local
     store: "redis://:${REDIS_PASSWORD}@mayday-redis:6379/0"
     admin:
       listen: 0.0.0.0:8788

@@ -29,15 +29,17 @@ spec:
           args: [serve, --only, agents]
           ports:
             - {name: agents, containerPort: 8787}
-          startupProbe:
-            httpGet: {path: /healthz, port: agents}
+          startupProbe: # a rollout stops at a pod that can't use the store
+            httpGet: {path: /readyz, port: agents}
             periodSeconds: 1
+            timeoutSeconds: 5
             failureThreshold: 60
           livenessProbe:
             httpGet: {path: /healthz, port: agents}
             timeoutSeconds: 5
+          # Not /readyz: the store is shared, so its outage would take every pod out of the Service.
           readinessProbe:
-            httpGet: {path: /readyz, port: agents}
+            httpGet: {path: /healthz, port: agents}
             periodSeconds: 5
             timeoutSeconds: 5
           lifecycle:
