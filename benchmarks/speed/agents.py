@@ -21,11 +21,13 @@ class Work:
     history: int = 0  # bytes at the first turn. With none, only the last exchange is sent
     stream: bool = False
     named: bool = True
+    tools: bool = True  # without them it is a chat, whose every turn is a user's message
     turns: int = 40  # after which the agent starts another run
 
 
 WORKS = {
     "small": Work("2 KB request"),
+    "chat": Work("2 KB chat", tools=False),
     "history": Work("Next turn of a 400 KB history", history=385_000, turns=20),
     "stream": Work("Stream of 200 chunks", stream=True),
     "unnamed": Work("2 KB request, no run id", named=False),
@@ -40,8 +42,9 @@ class Agent:
         self._run = texts.identifier("job-") if work.named else None
         self._result_size = 2400 if work.history else 400
         tools = texts.MANY_TOOLS if work.history else texts.FEW_TOOLS
-        options = {"model": "gpt-4o-mini", "stream": work.stream, "tools": tools, **fields}
-        task = {"role": "user", "content": texts.sentence(25)}
+        options = {"model": "gpt-4o-mini", "stream": work.stream, **fields}
+        options |= {"tools": tools} if work.tools else {}
+        task = {"role": "user", "content": texts.sentence(25 if work.tools else 190)}
         self._opening = orjson.dumps(options | {"messages": [_SYSTEM, task]}).removesuffix(b"]}")
         self._exchanges: list[bytes] = []
         size = len(self._opening)

@@ -32,7 +32,8 @@ async def complete(request: web.Request) -> web.StreamResponse:
         await request.release()
     head = {"id": texts.identifier("chatcmpl-"), "created": 1, "model": "gpt-4o-mini"}
     usage = {"prompt_tokens": size // 4, "completion_tokens": 60, "total_tokens": size // 4 + 60}
-    message = texts.reply(next(_numbers))
+    is_chat = body and b'"tools"' not in body
+    message = texts.answer() if is_chat else texts.reply(next(_numbers))
     if _STREAM.search(body):
         return await _stream(request, body, head, message, usage)
     choice = {"index": 0, "message": message, "finish_reason": _finish_reason(message)}

@@ -92,8 +92,12 @@ def reply(number: int) -> dict[str, Any]:
         case 8:
             calls = [call("read_file", path=_path()), call("read_file", path=_path())]
         case _:
-            return {"role": "assistant", "content": sentence(40)}
+            return answer()
     return {"role": "assistant", "content": sentence(10), "tool_calls": calls}
+
+
+def answer() -> dict[str, Any]:
+    return {"role": "assistant", "content": sentence(40)}
 
 
 def answers(message: dict[str, Any], size: int) -> list[dict[str, Any]]:

@@ -13,6 +13,7 @@ from proxy.config.triggers import WatchTriggers
 Count = Annotated[int, Field(ge=0, le=10**15)]
 Amount = Annotated[float, Field(ge=0, le=10**6)]
 Seconds = Annotated[float, Field(ge=0, le=10**9)]
+WindowLimits = tuple[tuple[tuple[str, str, str], float], ...]  # by owner, period and dimension
 
 
 class Spend(Block):
@@ -54,6 +55,15 @@ class Budgets(Block):
     warn_at: float = Field(
         0.8, gt=0, le=1, description="The share of a budget that raises a signal."
     )
+
+    @cached_property
+    def window_limits(self) -> WindowLimits:
+        return tuple(
+            ((owner, period, dimension), limit)
+            for owner, windows in (("tenant", self.tenant), ("user", self.user))
+            for period, spend in windows.model_dump(exclude_none=True).items()
+            for dimension, limit in spend.items()
+        )
 
 
 class Tools(Block):

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from itertools import product
 from typing import Literal
 
 from msgspec import Struct
 
-from proxy.config.rules import Budgets, Windows
+from proxy.config.rules import Budgets, WindowLimits
 from proxy.core.documents import digest
 from proxy.core.runs import SHARED, Run
 from proxy.core.signals import Gauge
@@ -53,8 +54,7 @@ def tool_limit(run: Run, budgets: Budgets, glob: str) -> float | None:
 
 
 def counts_usd(budgets: Budgets) -> bool:
-    windows = (getattr(who, period) for who in (budgets.tenant, budgets.user) for period in PERIODS)
-    return any(spend and spend.usd is not None for spend in (budgets.run, *windows))
+    return "usd" in budgets.run.given or any(key[2] == "usd" for key, _ in budgets.window_limits)
 
 
 def run_usage(run: Run, now: float) -> dict[str, float]:
@@ -96,31 +96,25 @@ def window_quantity(value: int, dimension: str) -> str:
 
 def spending_windows(budgets: Budgets, user: str | None, now: float) -> tuple[Window, ...]:
     """Those with a limit, and always the tenant's day, which reports are made from."""
-    return _spending_windows(_Same(budgets), user, int(now // 60))
-
-
-class _Same:
-    """A cache key for a block of the policy, which has no hash of its own."""
-
-    __slots__ = ("budgets",)
-
-    def __init__(self, budgets: Budgets) -> None:
-        self.budgets = budgets
-
-    def __hash__(self) -> int:
-        return id(self.budgets)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.budgets is self.budgets
+    return _spending_windows(budgets.window_limits, user, int(now // 60))
 
 
 @lru_cache(maxsize=1024)
-def _spending_windows(same: _Same, user: str | None, minute: int) -> tuple[Window, ...]:
-    budgets, now = same.budgets, minute * 60
-    windows = tuple(_windows(budgets.tenant, "tenant", "the tenant's", now, always="day"))
-    if user is not None:
-        windows += tuple(_windows(budgets.user, f"user:{digest(user)}", "the user's", now))
-    return windows
+def _spending_windows(limits: WindowLimits, user: str | None, minute: int) -> tuple[Window, ...]:
+    given = dict(limits)
+    owners = {"tenant": "tenant"} | ({} if user is None else {"user": f"user:{digest(user)}"})
+    windows = []
+    for (owner, who), (period, stamp, ends_at), dimension in product(
+        owners.items(), _periods(minute), DIMENSIONS
+    ):
+        limit = given.get((owner, period, dimension))
+        if limit is not None or (owner, period) == ("tenant", "day"):
+            most = None if limit is None else round(limit * (NANOS if dimension == "usd" else 1))
+            label = f"the {owner}'s budget for the {period}"
+            windows.append(
+                Window(window_name(who, stamp, dimension), dimension, most, ends_at, label)
+            )
+    return tuple(windows)
 
 
 def tool_windows(budgets: Budgets, glob: str, now: float) -> Iterator[Window]:
@@ -149,19 +143,3 @@ def _periods(minute: int) -> tuple[tuple[str, str, float], ...]:
         ("day", f"{start:%Y-%m-%d}", (minute // 1440 + 1) * 86400),
         ("month", f"{start:%Y-%m}", (first + timedelta(days=32)).replace(day=1).timestamp()),
     )
-
-
-def _windows(
-    limits: Windows, who: str, whose: str, now: float, always: str | None = None
-) -> Iterator[Window]:
-    for period, stamp, ends_at in periods(now):
-        spend = getattr(limits, period)
-        if spend is None and period != always:
-            continue
-        label = f"{whose} budget for the {period}"
-        for dimension in DIMENSIONS:
-            limit = getattr(spend, dimension, None)
-            if limit is not None and dimension == "usd":
-                limit = round(limit * NANOS)
-            if limit is not None or period == always:
-                yield Window(window_name(who, stamp, dimension), dimension, limit, ends_at, label)

@@ -12,7 +12,6 @@ from proxy.core.errors import BadInput, TooLarge
 MAX_DEPTH = 200
 
 _new_hash = blake2b(digest_size=12).copy
-_write_sorted = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
 def parse(data: bytes | str) -> Any:
@@ -34,7 +33,7 @@ def parse_exact(data: bytes | str) -> Any:
 
 def canonical(value: Any) -> bytes:
     """The same bytes for the same JSON value, however it was spaced, ordered or escaped."""
-    return _write_sorted(_whole_numbers(value)).encode()
+    return ascii(_in_order(value)).encode()
 
 
 def digest(*parts: str | bytes) -> str:
@@ -86,10 +85,12 @@ def _check_depth(value: Any) -> None:
     raise TooLarge(f"The JSON is nested more than {MAX_DEPTH} levels deep.")
 
 
-def _whole_numbers(value: Any) -> Any:
-    """Clients turn 10 into 10.0 on the way from a model's reply to an endpoint."""
+def _in_order(value: Any) -> Any:
+    if isinstance(value, str):
+        return value
     if isinstance(value, dict):
-        return {key: _whole_numbers(member) for key, member in value.items()}
-    if isinstance(value, list):
-        return [_whole_numbers(member) for member in value]
+        return {key: _in_order(value[key]) for key in sorted(value)}
+    if isinstance(value, list | tuple):
+        return list(map(_in_order, value))
+    # Clients turn 10 into 10.0 on the way from a model's reply to an endpoint.
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,5 +1,6 @@
 """The one place where tool calls are let through or stopped, in a reply or at an endpoint."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from copy import deepcopy
 
@@ -37,37 +38,46 @@ async def admit_calls(
     visit: Visit, proposals: list[Proposal], place: Place, *, again: bool = False
 ) -> None:
     """All of them pass and are counted, or a Refusal is raised and none is."""
-    hearing = _Hearing(visit, place, again)
+    hearing = _Hearing(visit, proposals, place, again)
     refusals = []
-    for proposal in proposals:
+    for index in range(len(proposals)):
         try:
-            await hearing.hear(proposal)
+            await hearing.hear(index)
         except Refusal as refusal:
             refusals.append(refusal)
     if refusals:
         ranks = {kind: rank for rank, kind in enumerate(_WORST_FIRST)}
         raise min(refusals, key=lambda refusal: ranks.get(refusal.kind, len(ranks)))
-    await hearing.let_through([proposal for proposal in proposals if proposal.counts])
+    await hearing.let_through()
 
 
 class _Hearing:
     """Nothing is used up until every call has been heard."""
 
-    def __init__(self, visit: Visit, place: Place, again: bool) -> None:
+    def __init__(self, visit: Visit, proposals: list[Proposal], place: Place, again: bool) -> None:
         self._visit = visit
+        self._proposals = proposals
         self._place = place
         self._again = again
         gates = visit.run.gates
         self._memory = deepcopy(gates) if gates.plan else gates
         self._bindings: list[Binding] = []
-        self._twins: dict[Binding, int] = {}
         self._approvals: list[Ruling] = []
         self._notices: list[tuple[Finding, About]] = []
         self._reads = 0
 
-    async def hear(self, proposal: Proposal) -> None:
+    async def hear(self, index: int) -> None:
+        visit, proposal = self._visit, self._proposals[index]
+        findings = self._findings(proposal)
+        if findings or proposal.hurdle or visit.run.open or visit.run.has_rulings or visit.pauses:
+            await self._weigh(proposal, self._binding(index), findings)
+        if not self._was_released(proposal.use):
+            note_call(self._memory, proposal.use, proposal.effect, visit.rules)
+
+    async def _weigh(
+        self, proposal: Proposal, binding: Binding, findings: list[tuple[Finding, bool]]
+    ) -> None:
         visit, use = self._visit, proposal.use
-        binding = self._bind(proposal)
         # Mayday will see this call again, and can refuse it where the agent reads the refusal.
         deferrable = self._place == "reply" and use.upstream is not None
         ruling = await ruling_on(visit, binding)
@@ -76,7 +86,7 @@ class _Hearing:
             detail = f"{self._what(use)}: a reviewer rejected it.{note}"
             raise visit.refusal("call-rejected", detail, ruling.signal_id)
         approval = ruling if ruling and self._passes_left(ruling) else None
-        findings = [] if approval else self._findings(proposal)
+        findings = [] if approval else findings
         stops = [(found, is_gate) for found, is_gate in findings if found.action != "notify"]
 
         past = approval.past if approval else []
@@ -104,19 +114,12 @@ class _Hearing:
             for found, _ in findings
             if found.action == "notify"
         ]
-        if not self._was_released(use):
-            note_call(self._memory, use, proposal.effect, visit.rules)
 
-    async def let_through(self, counted: list[Proposal]) -> None:
+    async def let_through(self) -> None:
         visit = self._visit
-        excused = sum(approval.over_budget for approval in self._approvals)
-
-        def blocked() -> list[BlockedCall]:
-            pairs = zip(counted[:MOST_CALLS], self._bindings, strict=False)
-            return [blocked_call(proposal.use, binding) for proposal, binding in pairs]
-
-        uses = [proposal.use for proposal in counted]
-        await count_calls(visit, uses, self._place, excused, blocked, again=self._again)
+        excused = sum([approval.over_budget for approval in self._approvals])
+        uses = [proposal.use for proposal in self._proposals if proposal.counts]
+        await count_calls(visit, uses, self._place, excused, self._counted, again=self._again)
         for approval in self._approvals:
             approval.left = approval.left.after(self._place, -1)
             visit.txn.durable = True
@@ -128,26 +131,39 @@ class _Hearing:
             await raise_signal(visit, finding, about)
         visit.go_on()
 
-    def _bind(self, proposal: Proposal) -> Binding:
-        first = replace(binding_of(proposal.use, self._place), doubted=proposal.doubted)
-        self._twins[first] = nth = self._twins.get(first, 0) + 1
-        self._bindings.append(replace(first, nth=nth))
-        return self._bindings[-1]
+    def _counted(self) -> list[BlockedCall]:
+        counted = [(index, one) for index, one in enumerate(self._proposals) if one.counts]
+        return [blocked_call(one.use, self._binding(index)) for index, one in counted[:MOST_CALLS]]
+
+    def _binding(self, index: int) -> Binding:
+        if not self._bindings:
+            twins: Counter[Binding] = Counter()
+            for proposal in self._proposals:
+                first = replace(binding_of(proposal.use, self._place), doubted=proposal.doubted)
+                twins[first] += 1
+                self._bindings.append(replace(first, nth=twins[first]))
+        return self._bindings[index]
 
     def _passes_left(self, ruling: Ruling) -> bool:
         taken = sum(approval is ruling for approval in self._approvals)
         return not ruling.rejected and getattr(ruling.left, self._place) > taken
 
     def _was_released(self, use: ToolUse) -> bool:
-        handed = self._visit.run.handed if self._place == "endpoint" else []
-        return any(one.fingerprint == use.fingerprint and use.name in one.name for one in handed)
+        return self._place == "endpoint" and any(
+            one.fingerprint == use.fingerprint and use.name in one.name
+            for one in self._visit.run.handed
+        )
 
     def _findings(self, proposal: Proposal) -> list[tuple[Finding, bool]]:
         """Each with whether it is a gate's."""
         run, rules, use = self._visit.run, self._visit.rules, proposal.use
-        gates = check_call(self._memory, use, proposal.effect, rules, run.tenant)
-        findings = [(found, True) for found in gates if _gate_of(found) not in run.lifted]
-        return findings + [(f, False) for f in check_retry(run.watch, use, proposal.tool, rules)]
+        findings = []
+        for found in check_call(self._memory, use, proposal.effect, rules, run.tenant):
+            if _gate_of(found) not in run.lifted:
+                findings.append((found, True))
+        for found in check_retry(run.watch, use, proposal.tool, rules):
+            findings.append((found, False))
+        return findings
 
     async def _stop_at(
         self, stops: list[tuple[Finding, bool]], proposal: Proposal, binding: Binding

@@ -55,7 +55,9 @@ def open_lease(visit: Visit, lease: Lease) -> None:
     if guard.alive_until < visit.now + SILENT_SECONDS / 2:
         beat(guard, visit.txn)  # or nobody would know to look for this lease
     lists = {keys.listed("leases", guard.replica): 0.0}
-    visit.txn.put(keys.lease(lease.tenant, lease.id), lease, None, lists)
+    key = keys.lease(lease.tenant, lease.id)
+    visit.txn.put(key, lease, None, lists)
+    visit.txn.hand_on(key)
 
 
 async def settle(visit: Visit, lease_id: str, spent: Amount | None) -> None:

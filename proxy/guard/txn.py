@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 
 _GENERATION = 2048  # records; two generations are remembered
 _LARGEST_REMEMBERED = 64 * 1024
-_OBJECTS_KEPT = 256
+_OBJECTS_KEPT = 512
 _MOST_TRIES = 100
 _NOTHING: tuple[int, bytes | None] = (ABSENT, None)
 _NOTHING_KEPT = (None, None)
@@ -64,7 +64,7 @@ class Txn:
         self._puts: dict[str, tuple[float | None, Mapping[str, float] | None]] = {}
         self._appended: list[Put] = []
         self._adds: dict[str, Add] = {}
-        self._handed_on: str | None = None
+        self._handed_on: list[str] = []
 
     async def load(self, key: str, kind: type[Value], *, rare: bool = False) -> Value | None:
         """The same object each time. A `rare` record is presumed absent on the first try."""
@@ -85,7 +85,7 @@ class Txn:
 
         So nobody may change it after this commit, or read it once they have awaited anything.
         """
-        self._handed_on = key
+        self._handed_on.append(key)
 
     def put(
         self,
@@ -129,7 +129,7 @@ class Txn:
                 puts.append(Put(key, data, expires_at, lists))
         return Commit(
             _ids.getrandbits(62) + 1,
-            dict(self.versions),
+            self.versions.copy(),
             puts + self._appended,
             list(self._adds.values()),
             self.durable,
@@ -141,7 +141,7 @@ class Txn:
             if put.key in self._puts:
                 self.versions[put.key] = ABSENT if put.value is None else commit.id
                 self._records.remember(put.key, commit.id, put.value)
-                if put.key == self._handed_on:
+                if put.key in self._handed_on:
                     self._records.keep(put.key, put.value, self._values[put.key])
         for action in self.committed:
             action()

@@ -21,7 +21,6 @@ from proxy.store.sqlite_writer import Writer
 
 _LOCK_WAIT_SECONDS = 3.0
 _QUICK_RETRIES = 8  # most locks are gone sooner than the loop's shortest timer
-_GATHERING_SECONDS = 0.003  # at most, since a large request makes each pass of the loop long
 _NEVER_OPENS = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_CANTOPEN)
 
 Result = TypeVar("Result")
@@ -84,7 +83,7 @@ class SqliteStore:
         outcome: asyncio.Future[Outcome] = self._loop.create_future()
         self._waiting.append((commit, outcome))
         if len(self._waiting) == 1:
-            self._writing = asyncio.create_task(self._write_waiting(time.monotonic()))
+            self._writing = asyncio.create_task(self._write_waiting())
         return await outcome
 
     async def sweep(self, now: float, limit: int) -> int:
@@ -114,14 +113,9 @@ class SqliteStore:
             if self._writing:
                 await self._writing
 
-    async def _write_waiting(self, since: float) -> None:
+    async def _write_waiting(self) -> None:
         """Commits that come together share a transaction, and a sync. No timer delays them."""
-        quiet = 0
-        # Two passes of the loop: one reads the sockets, and the next runs their handlers.
-        while quiet < 2 and time.monotonic() < since + _GATHERING_SECONDS:
-            gathered = len(self._waiting)
-            await asyncio.sleep(0)
-            quiet = quiet + 1 if len(self._waiting) == gathered else 0
+        await asyncio.sleep(0)  # for the handlers of what this pass of the loop has read
         waiting, self._waiting = self._waiting, []
         await self._write(waiting)
 

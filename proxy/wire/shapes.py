@@ -74,7 +74,7 @@ def integer(value: Any, what: str, default: int = 0) -> int:
 
 def positive(value: Any, what: str) -> int | None:
     """A limit. Local servers take 0 or -1 for none."""
-    return min(max(integer(value, what), 0), _LARGEST_LIMIT) or None
+    return None if value is None else min(max(integer(value, what), 0), _LARGEST_LIMIT) or None
 
 
 def type_of(value: Any) -> str:

@@ -58,7 +58,7 @@ def metered_usage(document: Any) -> Usage | None:
 
 def _count(report: Json | Any, key: str) -> int:
     value = report.get(key) if type(report) is dict else None
-    if isinstance(value, int | float) and 0 < value < _MOST_TOKENS:
+    if isinstance(value, (int, float)) and 0 < value < _MOST_TOKENS:
         return int(value)
     return 0
 

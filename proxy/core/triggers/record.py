@@ -59,7 +59,7 @@ _SLEEPS = re.compile(r"\b(?:sleep|wait|watch) ")
 
 
 def record(watch: Watch, result: Result, rules: Rules, now: float) -> None:
-    step = Step(name_of(result.tool), result.failed, _summary(result), round(now, 3))
+    step = Step(name_of(result.tool), result.failed, _summary(result), now)
     watch.steps = [*watch.steps[1 - STEPS_SHOWN :], step]
     watch.count += 1
     tool = short_hash(result.tool)

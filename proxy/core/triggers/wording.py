@@ -16,18 +16,20 @@ LONGEST_QUESTION = 500  # anything longer is a document or a program's output
 SAME_QUESTION = 0.8
 _CONTEXT = 1500  # read around a match, so that a secret beside it is recognised whole
 
-_CORRECTS = re.compile(
-    r"^(?:no+|nope)\W+(?:i (?:said|asked|meant)"
+_OPENS_A_CORRECTION = re.compile(
+    r"(?:no+|nope)\W+(?:i (?:said|asked|meant)"
     r"|that(?!'s (?:all|it|fine|ok)| is all| will|'ll| should)|it's(?! fine| ok)|you"
     r"|not\b(?! now| today| really| at))"
-    r"|^(?:wrong|incorrect|not (?:that|what))\b"
-    r"|\b(?:that|this|it)(?:'?s| is| was) (?:still |just |all )?"
+    r"|(?:wrong|incorrect|not (?:that|what)|i (?:said|meant|asked))\b"
+)
+_CORRECTS = re.compile(  # one non-word character first, which makes the search several times faster
+    r"\W(?:(?:that|this|it)(?:'?s| is| was) (?:still |just |all )?"
     r"(?:wrong|incorrect|not (?:what|right|correct|it\b|the one))"
-    r"|\b(?:that|this) (?:isn't|wasn't) (?:what|right|correct|it\b)|\bnot what i\b"
-    r"|\bi (?:already|just) (?:told|said|asked|gave)|\bi told you\b|^i (?:said|meant|asked)\b"
-    r"|\bi (?:didn't|did not|never) (?:ask|say)|\bstill (?:wrong|incorrect)"
-    r"|\byou(?:'re| are| keep)? (?:wrong|not listening|misunderst|ignor|got (?:it|that) wrong)"
-    r"|\byou (?:didn't|did not|haven't) (?:answer|listen|understand|read)"
+    r"|th(?:at|is) (?:isn't|wasn't) (?:what|right|correct|it\b)|not what i\b"
+    r"|i (?:(?:already|just) (?:told|said|asked|gave)|told you\b)"
+    r"|i (?:didn't|did not|never) (?:ask|say)|still (?:wrong|incorrect)"
+    r"|you(?:'re| are| keep)? (?:wrong|not listening|misunderst|ignor|got (?:it|that) wrong)"
+    r"|you (?:didn't|did not|haven't) (?:answer|listen|understand|read))"
 )
 _ASSENTS = re.compile(r"(?:yes|yeah|yep|ok|okay|sure|thanks|thank you|no,? thank)\b")
 _ASKS = re.compile(
@@ -35,7 +37,7 @@ _ASKS = re.compile(
     r"|^please (?!continue|proceed|go )"
 )
 _CLIENT_NOTE = re.compile(r"<system-reminder>.*?(?:</system-reminder>|$)", re.DOTALL)
-_NUMBER = re.compile(r"\d+")
+_NUMBER = re.compile(r"\d\d*")  # unlike `\d+`, it lets the search skip to a digit
 
 
 def hear(watch: Watch, text: str, rules: Rules) -> bool:
@@ -53,7 +55,8 @@ def hear(watch: Watch, text: str, rules: Rules) -> bool:
     if not again:
         watch.marks = []  # looking something up again for a new request is no loop
     corrects = watch.user_spoke and (
-        _CORRECTS.search(start[:200]) is not None
+        _OPENS_A_CORRECTION.match(start[:200]) is not None
+        or _CORRECTS.search(f" {start[:200]}") is not None
         or _matching(rules.triggers.user_frustration.patterns, start) is not None
     )
     repeats = again and len(said) <= LONGEST_QUESTION and _is_question(start)

@@ -49,4 +49,5 @@ async def usage_of(counter: TokenCounter, reply: Reply, sent: int) -> Usage:
 
 def amount_of(usage: Usage, rates: Rates | None) -> Amount:
     # No real call comes near these, and the stores' counters must not overflow.
-    return Amount(min(usage.tokens, 10**12), min(rates.cost(usage), 10**15) if rates else 0)
+    tokens, nanos = usage.tokens, rates.cost(usage) if rates else 0
+    return Amount(tokens if tokens < 10**12 else 10**12, nanos if nanos < 10**15 else 10**15)

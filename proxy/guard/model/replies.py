@@ -41,22 +41,24 @@ async def judge_reply(
         detail = f"The model's reply is over the limit of {most:,} tool calls (limits.reply_calls)."
         step = "Ask the model for fewer calls at a time."
         raise visit.refusal("upstream-failed", detail, route="decide", next_step=step)
-    pairs = list(zip(reply.calls, await uses_in_reply(visit, reply.calls, request), strict=True))
-    acting = [(call, use) for call, use in pairs if not is_final_answer(use, tools)]
-    if not acting:
+    proposals, handed = [], []
+    for index, use in enumerate(await uses_in_reply(visit, reply.calls, request)):
+        if not is_final_answer(use, tools):
+            effect, name = effect_of(use, tools).effect, name_of(use.name, 200)
+            proposals.append(Proposal(use, effect, use.name))
+            handed.append(Handed(short_hash(reply.calls[index].id), name, use.fingerprint, effect))
+    if not proposals:
         if reply.finished and not reply.failed and not run.closed:
             said = "\n".join([reply.text, *(call.arguments for call in reply.calls)])
             await _judge_answer(visit, said, paused_by, text_shown and not reply.calls)
         return
-    proposals = [Proposal(use, effect_of(use, tools).effect, use.name) for _, use in acting]
     await admit_calls(visit, proposals, "reply", again=again)
-    for (call, use), proposal in zip(acting, proposals, strict=True):
-        name = name_of(use.name, 200)
-        run.handed.append(Handed(short_hash(call.id), name, use.fingerprint, proposal.effect))
+    for proposal in proposals:
+        use = proposal.use
         own = None if use.upstream else own_tool(use.name, use.description)
         if own or visit.guard.mcp_upstreams:
             await link(visit, handed_mark(use, own or use.names[-1]), unique=False)
-    run.handed = latest(run.handed, _MOST_HANDED)
+    run.handed = latest(run.handed + handed, _MOST_HANDED)
 
 
 async def link_reply(visit: Visit, request: ModelRequest, shown: Reply) -> None:

@@ -168,9 +168,8 @@ class ModelTurn:
         assert reply, "`heard` comes first"
 
         async def work(visit: Visit) -> None:
-            paused_by = next(iter(visit.pauses), None)
-            await self._settle(visit)
-            stored = await self._stored(visit)
+            paused_by = pauses[0] if (pauses := visit.pauses) else None
+            stored = await self._settle(visit)
             if stored and not self._fetches:  # some servers give every reply the same id
                 stored.released = False
             if stored and stored.released and not (paused_by or visit.run.closed):
@@ -272,8 +271,10 @@ class ModelTurn:
         open_lease(visit, Lease(self._lease, run.tenant, run.id, amount, windows))
         visit.go_on()
 
-    async def _settle(self, visit: Visit) -> None:
-        stored, reply = await self._stored(visit), self.reply
+    async def _settle(self, visit: Visit) -> StoredReply | None:
+        reply = self.reply
+        reply_id = self._fetches or (reply.id if reply and self._is_stored else None)
+        stored = await stored_reply(visit, reply_id) if reply_id else None
         spent = estimates.amount_of(self._used, self._rates) if self._used else None
         if self._owing:
             await settle(visit, self._lease, spent)
@@ -292,10 +293,7 @@ class ModelTurn:
         if stored and self.request.thread:
             stored.provider_writes = [excerpt(one, 100) for one in self.request.provider_writes[:8]]
         await check_pressure(visit)
-
-    async def _stored(self, visit: Visit) -> StoredReply | None:
-        reply_id = self._fetches or (self.reply.id if self.reply and self._is_stored else None)
-        return await stored_reply(visit, reply_id) if reply_id else None
+        return stored
 
     async def _remember(self, visit: Visit, shown: Reply, detour: Detour | None) -> None:
         if self.inferred:
@@ -310,7 +308,7 @@ class ModelTurn:
             (await stored_reply(visit, detour.key)).detour = storable(detour)
 
     async def _commit(
-        self, work: Callable[[Visit], Awaitable[None]], *, may_hold: bool = False
+        self, work: Callable[[Visit], Awaitable[object]], *, may_hold: bool = False
     ) -> None:
         visits: list[Visit] = []
 

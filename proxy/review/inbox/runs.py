@@ -75,7 +75,7 @@ async def _timeline(ask: Ask, run: Run) -> list[Moment]:
     where = (run.tenant, run.id, MOST_MOMENTS)
     moments = [Moment(run.created_at, "plain", "The run began", run.goal)]
     for step in run.watch.steps:
-        # A step's time is rounded, and it must not come before the start or after its signal.
+        # A step comes after the run's start, and before a signal of the same moment.
         at = max(run.created_at, step.at - 0.001)
         outcome, tone = ("failed", "bad") if step.failed else ("worked", "good")
         moments.append(Moment(at, tone, f"{step.tool} {outcome}", step.summary))
