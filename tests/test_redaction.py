@@ -175,6 +175,8 @@ def test_values_are_redacted_by_their_names():
         "max_tokens": 10,
         "env": [{"name": "API_KEY", "value": "abc"}, {"name": "PORT", "value": "80"}],
         "argv": ["login", "--token", "abc", "--fast"],
+        "fields": [["X-Api-Key", "abc"], ["Accept", "text/csv"]],
+        "words": ["auth", "logout"],
         f"ghp_{SECRET}": 1,
         f"ghs_{SECRET}": 2,
     }
@@ -186,6 +188,8 @@ def test_values_are_redacted_by_their_names():
         10,
         [{"name": "API_KEY", "value": "[redacted]"}, {"name": "PORT", "value": "80"}],
         ["login", "--token", "[redacted]", "--fast"],
+        [["X-Api-Key", "[redacted]"], ["Accept", "text/csv"]],
+        ["auth", "logout"],
         1,
         2,
     ]

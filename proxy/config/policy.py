@@ -68,6 +68,9 @@ class Price(Block):
 class Limits(Block):
     body_bytes: int = Field(64 * MB, gt=0, description="The largest body that is read whole.")
     decompressed_bytes: int = Field(64 * MB, gt=0, description="The same, once decompressed.")
+    buffered_bytes: int = Field(
+        256 * MB, gt=0, description="The most of requests over 1 MB that one process has at once."
+    )
     upload_bytes: int = Field(1024 * MB, gt=0, description="The largest file for an HTTP tool.")
     event_bytes: int = Field(16 * MB, gt=0, description="The largest event in a stream.")
     withheld_bytes: int = Field(32 * MB, gt=0, description="The most kept back of one reply.")

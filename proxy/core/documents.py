@@ -5,30 +5,56 @@ from functools import cache
 from hashlib import blake2b
 from typing import Any
 
-import orjson
+import msgspec
 
 from proxy.core.errors import BadInput, TooLarge
 
 MAX_DEPTH = 200
+MAX_VALUES = 1_000_000
 
+_SLICE = 256 * 1024
+_ALL_BUT_MARKS = bytes(set(range(256)) - set(b'",[{'))
+
+# orjson would reserve twelve times the text's size, and crashes if memory then runs out.
+_read_quickly = msgspec.json.Decoder().decode
 _new_hash = blake2b(digest_size=12).copy
 
 
 def parse(data: bytes | str) -> Any:
     """Read a request or reply quickly. Its bytes are what gets forwarded, never this reading."""
     try:
-        return orjson.loads(data)
-    except orjson.JSONDecodeError:
+        return _read_quickly(data)
+    except (msgspec.DecodeError, ValueError, RecursionError):
         # JavaScript agents cut strings in the middle of a surrogate pair; providers accept that.
         return _parse_strictly(data, dict)
 
 
 def parse_exact(data: bytes | str) -> Any:
-    """Read arguments that a rule will judge: no integer is rounded, and no key may repeat."""
+    """Read arguments that a rule will judge: no key may repeat, and depth and size are limited."""
+    check_values(data)
     value = _parse_strictly(data, _without_repeats)
     if len(data) > 2 * MAX_DEPTH:
         _check_depth(value)
     return value
+
+
+def check_values(data: bytes | str) -> None:
+    if len(data) > MAX_VALUES:
+        count_values(data.encode(errors="replace") if isinstance(data, str) else data)
+
+
+def count_values(data: bytes) -> int:
+    """Commas and opening brackets outside strings. Parsed, each takes many times its bytes."""
+    values = start = in_string = 0
+    while start < len(data):
+        piece = data[start : start + _SLICE].replace(b"\\\\", b"").replace(b'\\"', b"")
+        start += _SLICE + piece.endswith(b"\\")
+        between_quotes = piece.translate(None, _ALL_BUT_MARKS).split(b'"')
+        values += sum(map(len, between_quotes[in_string::2]))
+        in_string = (in_string + len(between_quotes) - 1) % 2
+        if values > MAX_VALUES:
+            raise TooLarge(f"The JSON is over the limit of {MAX_VALUES:,} values.")
+    return values
 
 
 def canonical(value: Any) -> bytes:

@@ -7,12 +7,13 @@ from proxy.core.documents import digest
 from proxy.core.redaction import excerpt
 from proxy.core.runs import Handed, Run
 from proxy.core.triggers.sketches import short_hash
-from proxy.core.uses import use_of
+from proxy.core.uses import past_use_of
 
 MOST_NEW_STEPS = 64
 _SEEN_KEPT = 32
 _TIPS_KEPT = 16
 _LEAD_UP = 12
+_LOOKBACK = 4096  # items, among which a step's repeats are counted
 _NO_ID = short_hash("")  # a call that was released without one may come back with the client's own
 
 _RANDOM_ID = re.compile(r"(?=[A-Za-z]*\d|[a-z]*[A-Z])[A-Za-z0-9]{16}|[0-9a-f]{8}-[0-9a-f]{4}-")
@@ -99,7 +100,7 @@ def reply_traits(history: list[Item], calls: list[Call]) -> list[int]:
     return [
         _number(opening[:4000], opening[-4000:]),
         _number(*(text[:2000] + text[-2000:] for text in lead_up)),
-        _number(*(use_of(call).fingerprint for call in calls)),
+        _number(*(past_use_of(call).fingerprint for call in calls)),
     ]
 
 
@@ -165,7 +166,7 @@ def _mark(history: list[Item], index: int, salt: str) -> int:
     if call and is_unique(call.id):
         # Without the text, which clients trim in old results.
         return _number(call.id, str(history[max(0, index - MOST_NEW_STEPS) : index].count(item)))
-    repeats = str(history[:index].count(item))
+    repeats = str(history[max(0, index - _LOOKBACK) : index].count(item))
     if call:
         return _number(call.id, call.name, call.arguments, item.text, repeats, salt)
     return _number(item.text, repeats, salt)
@@ -175,7 +176,7 @@ def _came_again(call: Call | None, handed: Handed | None) -> bool:
     """With a trimmed history and ids that repeat, only having released the call anew shows it."""
     if call is None or handed is None or handed.counted:
         return False
-    return use_of(call).fingerprint == handed.fingerprint
+    return past_use_of(call).fingerprint == handed.fingerprint
 
 
 def _number(*parts: str) -> int:

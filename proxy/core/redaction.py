@@ -90,10 +90,14 @@ def redact_value(value: Any, *, max_string: int | None = 2000, max_items: int | 
         return copy
 
     def items(node: list[Any] | tuple[Any, ...], depth: int) -> list[Any]:
-        copy = [
+        copy: list[Any] = [
             REDACTED if index and _is_secret_flag(node[index - 1]) else walk(item, depth + 1)
             for index, item in enumerate(node[:max_items])
         ]
+        for pair in copy:  # [["X-Api-Key", "…"]]
+            is_pair = isinstance(pair, list) and len(pair) == 2 and isinstance(pair[0], str)
+            if is_pair and is_secret_name(pair[0]) and isinstance(pair[1], str):
+                pair[1] = REDACTED
         return (
             copy if len(copy) == len(node) else [*copy, f"… [{len(node) - len(copy)} more items]"]
         )

@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from proxy.core.documents import parse
+from proxy.core.documents import check_values, parse
 from proxy.core.errors import BadInput
 
 _LONGEST_REPR = 8192  # Python's parser is slow
@@ -21,6 +21,7 @@ def documents_in(text: str) -> list[Any]:
 def document_in(data: bytes | str) -> Any:
     """JSON, or a dict or list as Python prints it. None for other text."""
     try:
+        check_values(data)
         return parse(data)
     except BadInput:
         if len(data) > _LONGEST_REPR:

@@ -92,6 +92,9 @@ class Setback(Struct, array_like=True):
     cause: str | None = None
     entry: str | None = None  # its recovery record
 
+    def is_over(self, now: float) -> bool:
+        return self.kind == "wait" and self.until <= now
+
 
 class Recovering(Struct, array_like=True):
     entry: str

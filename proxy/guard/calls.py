@@ -44,10 +44,11 @@ async def admit_calls(
         try:
             await hearing.hear(index)
         except Refusal as refusal:
-            refusals.append(refusal)
+            refusals.append(refusal.with_traceback(None))
     if refusals:
         ranks = {kind: rank for rank, kind in enumerate(_WORST_FIRST)}
-        raise min(refusals, key=lambda refusal: ranks.get(refusal.kind, len(ranks)))
+        refusals.sort(key=lambda refusal: ranks.get(refusal.kind, len(ranks)))
+        raise refusals.pop(0)  # a frame that kept it would be a cycle, and keep the request too
     await hearing.let_through()
 
 

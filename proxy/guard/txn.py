@@ -52,6 +52,7 @@ class Txn:
     ) -> None:
         self.now = now
         self.over = over  # the counters at whose limit an earlier try failed
+        self.is_stale = False
         self.durable = False
         self.events: list[Event] = []
         self.counts: Mapping[str, Count] = {}  # the added counters, once committed
@@ -213,24 +214,29 @@ class Records:
         fresh = None
         for tries in range(_MOST_TRIES):
             txn = Txn(self, self._clock(), over, fresh)
-            refusal = None
             try:
                 result = await work(txn)
-            except Refusal as raised:
-                refusal = raised
-            commit = txn.commit_of()
-            outcome = await self.store.commit(commit)
-            if outcome.stale:
+            except Refusal:
+                if await self._commit(txn):
+                    raise
+            else:
+                if await self._commit(txn):
+                    return result
+            if txn.is_stale:
                 if tries > 1:
                     await asyncio.sleep(random.random() * min(tries, 25) / 500)
-                fresh = await self.read(list(commit.expect))
-            elif outcome.over:
-                over[outcome.over] = outcome.counts[outcome.over]
-            else:
-                txn.finish(commit, outcome.counts)
-                for event in txn.events:
-                    self._tell(event)
-                if refusal:
-                    raise refusal
-                return result
+                fresh = await self.read(list(txn.versions))
         raise StoreUnavailable("Other replicas keep changing the same records.")
+
+    async def _commit(self, txn: Txn) -> bool:
+        outcome = await self.store.commit(commit := txn.commit_of())
+        if outcome.stale:
+            txn.is_stale = True
+            return False
+        if outcome.over:
+            txn.over[outcome.over] = outcome.counts[outcome.over]
+            return False
+        txn.finish(commit, outcome.counts)
+        for event in txn.events:
+            self._tell(event)
+        return True

@@ -10,9 +10,11 @@ from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 
 from proxy.config.policy import Policy
+from proxy.core.documents import count_values
 from proxy.core.errors import BadInput, TooLarge
 from proxy.guard.callers import Caller
 from proxy.guard.guard import Guard
+from proxy.server.room import BYTES_PER_VALUE, LARGE, Room
 from proxy.server.upstream import Client, Reply, Target, UpstreamFailed
 from proxy.wire.codings import decode
 
@@ -26,6 +28,7 @@ class Incoming:
     policy: Policy
     caller: Caller
     client: Client
+    room: Room
     upstream: Target | None  # None under /mayday
     path: str  # decoded, below the upstream's url or /mayday: "" or "/…"
     raw_path: str
@@ -36,6 +39,7 @@ class Incoming:
     draining: asyncio.Future[None]  # done once Mayday has been told to stop
     _body: bytes | None = None
     _continued: bool = False
+    taken: int = 0  # of the room
 
     @property
     def method(self) -> str:
@@ -75,14 +79,13 @@ class Incoming:
         """The whole body as it was sent, within `limits.body_bytes` or a `limit` of one's own."""
         if self._body is None:
             limit = limit or self.policy.limits.body_bytes
-            chunks, size = [], 0
-            too_large = (self.request.content_length or 0) > limit
-            while not too_large and not self.request.content.at_eof():
+            chunks, size, declared = [], 0, self.request.content_length or 0
+            self._check_size(declared, limit)
+            while not self.request.content.at_eof():
                 chunks.append(await self.chunk())
                 size += len(chunks[-1])
-                too_large = size > limit
-            if too_large:
-                raise TooLarge(f"The request's body is over the limit of {limit:,} bytes.")
+                if size > declared:
+                    self._check_size(size, limit)
             self._body = b"".join(chunks)
         return self._body
 
@@ -92,7 +95,26 @@ class Incoming:
         if not (coding := self.coding):
             return body
         limit = limit or self.policy.limits.decompressed_bytes
-        return await asyncio.to_thread(decode, body, coding, limit)
+        async with self.room.unpacking:  # how much room it needs shows only afterwards
+            content = await asyncio.to_thread(decode, body, coding, limit)
+            if len(content) > LARGE:
+                self._take(len(content))
+        return content
+
+    async def weigh(self, data: bytes) -> None:
+        """Make room for JSON that is about to be parsed."""
+        if len(data) > LARGE:
+            self._take(BYTES_PER_VALUE * await asyncio.to_thread(count_values, data))
+
+    def _check_size(self, size: int, limit: int) -> None:
+        if size > limit:
+            raise TooLarge(f"The request's body is over the limit of {limit:,} bytes.")
+        if size > LARGE:
+            self._take(size - self.taken)
+
+    def _take(self, size: int) -> None:
+        self.room.take(size, own=self.taken, limit=self.policy.limits.buffered_bytes)
+        self.taken += size
 
     async def send(
         self, body: bytes | AsyncIterable[bytes], changes: Mapping[str, str | None] | None = None

@@ -16,6 +16,7 @@ from proxy.core.problems import Refusal
 from proxy.core.redaction import note_credentials
 from proxy.guard.answers import PROBES
 from proxy.guard.guard import Guard
+from proxy.listening import drain
 from proxy.server.connection import Connection, Server
 from proxy.server.fields import VIA, request_fields
 from proxy.server.health import answer_probe
@@ -23,6 +24,7 @@ from proxy.server.incoming import Incoming
 from proxy.server.paths import address_of
 from proxy.server.refusals import refusal_for, render
 from proxy.server.request_log import log_request
+from proxy.server.room import Room
 from proxy.server.tenants import Tenants, credentials_in
 from proxy.server.upstream import Client, Target
 
@@ -54,6 +56,7 @@ class Listener:
         self._guard = guard
         self._site = _Site(guard.policy)
         self._client = Client()
+        self._room = Room()
         self._server = Server(self._handle)
         self._draining: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._busy: set[asyncio.Task[Any]] = set()
@@ -67,15 +70,7 @@ class Listener:
         self._accepting.close()
         self._draining.set_result(None)
         self._guard.changes.release_all()
-        if self._busy:
-            _, late = await asyncio.wait(self._busy, timeout=seconds)
-            for task in late:
-                task.cancel()
-            if late:
-                log.warning("Cut off %d requests that had not finished", len(late))
-                await asyncio.wait(late, timeout=1)
-        self._server.pre_shutdown()
-        await self._server.shutdown(0.5)
+        await drain(self._server, self._busy, seconds)
         await self._client.close()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -102,8 +97,11 @@ class Listener:
             response = render(refusal, model=bool(target and target.upstream.kind == "model"))
             if request.writer.output_size and request.transport:
                 request.transport.close()  # a reply that just ended would pass for a whole one
+            error.__traceback__ = None  # or a cycle through this frame would keep the body
         finally:
             self._busy.discard(task)
+            if incoming and incoming.taken:
+                self._room.give_back(incoming.taken)
         # A client that was refused before its body may or may not go on to send it.
         if self._draining.done() or not request.content.is_eof():
             response.force_close()
@@ -133,6 +131,7 @@ class Listener:
             site.policy,
             caller,
             self._client,
+            self._room,
             target,
             address.path,
             address.raw_path,

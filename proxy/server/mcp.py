@@ -18,7 +18,7 @@ from proxy.server.incoming import Incoming, when_done
 from proxy.server.mcp_exchange import Exchange, Unreadable
 from proxy.server.mcp_replies import invalid, json_reply
 from proxy.server.mcp_stream import EventRelay
-from proxy.server.uploads import Upload
+from proxy.server.uploads import INLINE_BYTES, Upload
 from proxy.server.upstream import Reply, UpstreamFailed
 from proxy.wire import mcp
 from proxy.wire.codings import decode, decode_start
@@ -35,7 +35,11 @@ async def handle_mcp(incoming: Incoming) -> web.StreamResponse:
         fields = await _admit_others(incoming, even_closed=winds_up)
         return await _pass(incoming, body, fields, None)
     try:
-        posted = mcp.read_post(await incoming.content())
+        await incoming.weigh(content := await incoming.content())
+        if len(content) > INLINE_BYTES:
+            posted = await asyncio.to_thread(mcp.read_post, content)
+        else:
+            posted = mcp.read_post(content)
     except mcp.Invalid as fault:
         return invalid(fault)
     methods = posted.methods
@@ -45,7 +49,7 @@ async def handle_mcp(incoming: Incoming) -> web.StreamResponse:
             winds_up = all(map(mcp.is_ending, posted.messages))
             fields = await _admit_others(incoming, even_closed=winds_up)
         except Refusal as refusal:
-            closed = refusal
+            closed = refusal.with_traceback(None)
     if not (closed or methods & {"tools/call", "tools/list"}):
         return await _pass(incoming, body, fields, posted)
     exchange = Exchange(incoming, closed)
@@ -117,6 +121,7 @@ async def _forward(
         except UpstreamFailed as failure:
             if not (exchange.unanswered or exchange.answers):
                 raise
+            failure.__traceback__ = None  # or a cycle through this frame would keep the body
             exchange.answers += await exchange.fail(failure)
             return await _answer_alone(incoming, exchange, posted, str(failure))
 

@@ -71,7 +71,7 @@ class Exchange:
         try:
             call = self.calls[request.id] = await McpCall.begin(self._incoming, request)
         except (Refusal, StoreUnavailable) as error:
-            self._refusal = refusal_for(error)
+            self._refusal = refusal_for(error).with_traceback(None)  # which would be a cycle
             self.answers.append(refused(request.id, self._refusal))
             return False
         if late := call.late_answer():

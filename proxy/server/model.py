@@ -38,7 +38,9 @@ async def handle_model(incoming: Incoming) -> web.StreamResponse:
     if endpoint.kind == "fetch":
         request = format.fetch_request(incoming.path, query)
     else:
-        request = await incoming.guard.readings.read(format, incoming.path, query, body)
+        request = await incoming.guard.readings.read(
+            format, incoming.path, query, body, incoming.weigh
+        )
     turn = ModelTurn(
         incoming.guard,
         incoming.caller,
@@ -86,6 +88,7 @@ async def _pass_metered(incoming: Incoming, *, is_unjudged: bool) -> web.StreamR
 
     is_json = "json" in incoming.headers.get("Content-Type", "")
     content = await incoming.content() if is_json else b""
+    await incoming.weigh(content)
     request = ModelRequest(document=None, model=await asyncio.to_thread(_model_in, content))
     target, limits = incoming.target, incoming.policy.limits
     body = await incoming.body()

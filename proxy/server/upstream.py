@@ -154,12 +154,6 @@ class Reply:
             size += len(chunks[-1])
         return b"".join(chunks)
 
-    async def read(self, limit: int) -> bytes:
-        body = await self.start(limit)
-        if len(body) > limit:
-            raise UpstreamFailed(self._target.name, "http_response_body_size")
-        return body
-
     def close(self) -> None:
         """Stop the upstream's work. A `chunk` that is waiting raises UpstreamFailed."""
         if self._connection.protocol is not None:

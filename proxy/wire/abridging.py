@@ -14,6 +14,7 @@ from proxy.wire.format import Format, ModelRequest, Tally
 
 _LEFT = 6  # entries at the end, where clients move their cache marks from turn to turn
 _PART_BYTES = 128 * 1024
+_MOST_IN_A_PART = 10_000  # entries
 _COMMA = re.compile(rb"\s*,\s*")
 _INPUT_ROLES = ("user", "tool", "function", "system", "developer")
 
@@ -62,10 +63,13 @@ def older_parts(format: Format, body: bytes) -> Iterator[tuple[int, int, ModelRe
     except (msgspec.MsgspecError, ValueError, RecursionError):
         return
     head = re.search(rb'"%b"\s*:\s*\[\s*' % format.history_key.encode(), body)
-    at, starts, enough = head.end() if head else 0, [], _PART_BYTES
+    at, enough = head.end() if head else 0, _PART_BYTES
+    starts: list[int] = []
     for number, entry in enumerate(entries, 1):
         end = at + len(entry)
         if not body.startswith(entry, at) or not (comma := _COMMA.match(body, end)):
+            return
+        if len(starts) > _MOST_IN_A_PART:
             return
         starts.append(at)
         at = comma.end()

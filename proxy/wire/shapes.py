@@ -11,7 +11,7 @@ from typing import Any
 
 import orjson
 
-from proxy.core.documents import MAX_DEPTH
+from proxy.core.documents import MAX_DEPTH, parse
 from proxy.core.errors import BadInput, TooLarge
 
 Json = dict[str, Any]
@@ -110,12 +110,8 @@ def arguments_text(value: Any) -> str:
 
 
 def edit(body: bytes, change: Callable[[Json], object]) -> bytes:
-    """Rewrite a request. It is read afresh, because the quick reading rounds huge integers."""
-    try:
-        document = json.loads(body)
-    except RecursionError:
-        raise _too_deep() from None
-    change(document)
+    """Rewrite a request. It is read afresh, since its first reading may lack its older turns."""
+    change(document := parse(body))
     return dump(document)
 
 

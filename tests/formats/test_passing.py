@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import time
 
 import pytest
 from openai import AsyncOpenAI
@@ -150,6 +151,20 @@ async def test_a_providers_error_passes_and_is_free(mayday, model, format, strea
     assert (heard.status, heard.error["message"]) == (429, "Slow down.")
     assert (heard.headers["Retry-After"], heard.headers["Mayday-Route"]) == ("7", "wait")
     assert (await agent.usage())["tokens"] == 0
+
+
+async def test_a_repeat_waits_as_long_as_the_provider_asked(mayday, model, format, stream):
+    m = await mayday()
+    agent, other = Agent(m, format, stream), Agent(m, format, stream, temperature=0)
+    model.says(Turn("Slow down.", status=429, headers={"Retry-After": "600"}))
+    model.always("Fine.")
+    await agent.turn()
+    assert (await other.turn()).text == "Fine."
+    heard = await agent.turn()
+    assert (heard.status, heard.error["type"]) == (429, "too_early") and len(model.requests) == 2
+    assert 500 < int(heard.headers["Retry-After"]) <= 600
+    m.guard.records._clock = lambda: time.time() + 601
+    assert (await agent.turn()).text == "Fine."
 
 
 async def test_an_error_inside_a_200_gets_a_route_and_is_no_success(mayday, model, format, stream):

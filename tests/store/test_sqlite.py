@@ -10,7 +10,7 @@ import pytest
 
 from proxy.store.format import FORMAT
 from proxy.store.open import open_store
-from proxy.store.protocol import Add, Outcome, Put, StoreUnavailable, StoreUnusable
+from proxy.store.protocol import Add, Count, Outcome, Put, StoreUnavailable, StoreUnusable
 from tests.store.commits import commit, values
 
 
@@ -66,6 +66,21 @@ async def test_a_newer_format_is_refused(store, store_url, path):
         db.execute(f"PRAGMA user_version = {FORMAT + 1}")
     with pytest.raises(StoreUnusable, match=f"newer Mayday: it has format {FORMAT + 1}"):
         await open_store(store_url)
+
+
+@pytest.mark.parametrize("by_another", [False, True])
+@pytest.mark.parametrize("removal", ["sweep", "purge"])
+async def test_what_was_removed_is_not_remembered(store, store_url, removal, by_another):
+    other = await open_store(store_url) if by_another else store
+    first = commit(Put("a", b"1", expires_at=5), Add("a count", 7, expires_at=5))
+    await store.commit(first)
+    assert await (other.sweep(10, 100) if removal == "sweep" else other.purge("a")) == 2
+    assert (await store.commit(commit(Put("b", b"2"), expect={"a": first.id}))).stale
+    outcome = await store.commit(commit(Put("a", b"3"), Add("a count", 1, expires_at=5)))
+    assert [outcome.counts["a count"]] == await store.counts(["a count"]) == [Count(1)]
+    assert await values(store, "a", "b") == [b"3", None]
+    if by_another:
+        await other.close()
 
 
 async def test_another_writers_lock_delays_only_writes_and_not_for_ever(store, path):

@@ -2,12 +2,11 @@
 
 import re
 
-import orjson
-
 from proxy.config.rules import Rules
 from proxy.config.triggers import compiled
 from proxy.core.findings import Evidence
 from proxy.core.redaction import excerpt, redact
+from proxy.core.result_data import document_in
 from proxy.core.triggers.sketches import overlap, short_hash, sketch
 from proxy.core.triggers.watch import Hit, Result, Watch
 
@@ -130,10 +129,7 @@ def _quote(patterns: list[str], text: str) -> str | None:
 
 def _strings_in(text: str) -> str:
     """What a model reads in JSON, where an escape can hide a phrase from a pattern."""
-    try:
-        nodes = [orjson.loads(text)]
-    except orjson.JSONDecodeError:
-        return ""
+    nodes = [document_in(text)]
     for node in nodes:
         if isinstance(node, dict):
             nodes += [*node, *node.values()]

@@ -1,5 +1,7 @@
 """A provider's error gets a route and a recovery record, but never counts as a failing tool."""
 
+from msgspec.structs import replace
+
 from proxy.core.documents import digest
 from proxy.core.recoveries import recovery_view
 from proxy.core.routes import Verdict, bound_wait, next_step
@@ -10,7 +12,9 @@ from proxy.guard.tools.repeats import decide_finding, setback_of
 from proxy.guard.visit import Visit
 
 
-async def note_model_error(visit: Visit, verdict: Verdict, text: str, credentials: str) -> Report:
+async def note_model_error(
+    visit: Visit, verdict: Verdict, text: str, credentials: str, request_digest: str
+) -> Report:
     run, name = visit.run, _name(visit)
     verdict = bound_wait(verdict, visit.rules.wait.longest)
     identity = digest(name)
@@ -19,7 +23,9 @@ async def note_model_error(visit: Visit, verdict: Verdict, text: str, credential
     )
     visit.tell("reply", upstream=visit.upstream, route=verdict.route, outage=verdict.outage)
     setback = setback_of(verdict, name, identity, credentials, entry.id, visit.now)
-    if setback and setback.kind == "decide":
+    if setback and setback.kind == "wait":  # another model, or a smaller request, may well work
+        run.set_back(replace(setback, identity=request_digest))
+    elif setback:
         earlier = run.setback(identity, "decide")
         run.set_back(setback)
         finding = decide_finding(visit, name, setback)
@@ -35,7 +41,9 @@ async def note_model_success(visit: Visit) -> None:
     visit.tell("reply", upstream=visit.upstream, route="ok", outage=False)
     if run.recovering or run.setbacks:
         identity = digest(_name(visit))
-        run.setbacks = [setback for setback in run.setbacks if setback.identity != identity]
+        run.setbacks = [
+            one for one in run.setbacks if one.identity != identity and not one.is_over(visit.now)
+        ]
         await end_recoveries(visit, "verified_complete", lambda one: one.identity == identity)
 
 

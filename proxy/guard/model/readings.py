@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from msgspec import Struct
 
@@ -12,6 +12,7 @@ from proxy.wire.abridging import Past, older_parts
 from proxy.wire.format import Format, ModelRequest
 
 _WORTH_KEEPING = 16 * 1024  # a body's size, and then its growth, before its older turns are kept
+_MOST_INLINE = 256 * 1024
 _MOST_BYTES = 48 * 1024 * 1024
 _MOST_KEPT = 256
 _IDLE_SECONDS = 300
@@ -31,17 +32,23 @@ class Readings:
         self._kept: list[_Kept] = []
 
     async def read(
-        self, format: Format, path: str, query: Mapping[str, str], body: bytes
+        self,
+        format: Format,
+        path: str,
+        query: Mapping[str, str],
+        body: bytes,
+        weigh: Callable[[bytes], Awaitable[None]],  # sees what is new before any of it is parsed
     ) -> ModelRequest:
         kept = self._find(format, body) if len(body) > _WORTH_KEEPING else None
         past = kept.past if kept else Past()
+        await weigh(rest := past.without(body))
         if len(body) > (kept.body_size if kept else 0) + _WORTH_KEEPING:
-            past = await self._extend(format, past, body)
-        try:
-            document = parse(past.without(body))
-        except BadInput as error:
-            raise type(error)(f"The request's body can't be read. {error}") from None
-        request = format.read_request(path, query, document)
+            past = await self._extend(format, past, body, rest)
+            rest = past.without(body)
+        if len(rest) > _MOST_INLINE:
+            request = await asyncio.to_thread(_read, format, path, query, rest)
+        else:
+            request = _read(format, path, query, rest)
         if past.opening:
             past.restore(request, body)
         return request
@@ -62,9 +69,8 @@ class Readings:
                 return kept
         return None
 
-    async def _extend(self, format: Format, known: Past, body: bytes) -> Past:
+    async def _extend(self, format: Format, known: Past, body: bytes, rest: bytes) -> Past:
         await asyncio.sleep(0)  # here and below, so that one large request doesn't stall the others
-        rest = known.without(body)
         past, end = Past(history_at=known.history_at), 0
         past.add(known)
         for start, cut, part in older_parts(format, rest):
@@ -83,3 +89,11 @@ class Readings:
             size -= len(others.pop(0).past.opening)
         self._kept = others
         return past
+
+
+def _read(format: Format, path: str, query: Mapping[str, str], body: bytes) -> ModelRequest:
+    try:
+        document = parse(body)
+    except BadInput as error:
+        raise type(error)(f"The request's body can't be read. {error}") from None
+    return format.read_request(path, query, document)

@@ -46,6 +46,7 @@ from proxy.guard.model.stored_replies import (
 from proxy.guard.results import read_history
 from proxy.guard.spending import check_pressure, reserve, warn_of_windows
 from proxy.guard.tools.attempts import Report
+from proxy.guard.tools.repeats import check_wait
 from proxy.guard.visit import Visit, on_run
 from proxy.store.protocol import StoreUnavailable
 from proxy.wire.format import Detour, Format, ModelRequest, Reply
@@ -108,11 +109,14 @@ class ModelTurn:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if self._owing:
+        async def settle_surely() -> None:
             try:
-                await asyncio.shield(self._commit(self._settle))
+                await self._commit(self._settle)
             except StoreUnavailable:
                 self._guard.insist(lambda: self._commit(self._settle))
+
+        if self._owing:
+            await asyncio.shield(settle_surely())
 
     async def admit(self) -> None:
         if self._unjudged:
@@ -156,7 +160,7 @@ class ModelTurn:
         async def work(visit: Visit) -> None:
             nonlocal report
             await self._settle(visit)
-            report = await note_model_error(visit, verdict, text, credentials)
+            report = await note_model_error(visit, verdict, text, credentials, self._digest)
 
         if not self._unjudged:
             with suppress(StoreUnavailable):
@@ -254,6 +258,8 @@ class ModelTurn:
         if self._kind == "fetch":
             return
         generates = self._kind == "generate"
+        if generates and run.setbacks and any(one.kind == "wait" for one in run.setbacks):
+            check_wait(visit, "The model call", self._digest)
         self.model = rules.fallback_model if run.on_fallback and generates else None
         self._rates = await self._rates_of(self.model or request.model)
         needs_price = generates and self._rates is None and visit.enforcing
@@ -328,19 +334,18 @@ class ModelTurn:
                     await link(visit, self._digest, unique=True)
                 raise
 
-        refusal = None
         try:
             await on_run(self._guard, self._caller, self._upstream, visiting)
-        except Refusal as raised:
-            refusal = raised
-        visit = visits[-1]
+        except Refusal:
+            self._watched = visits[-1].watched()
+            await self._committed(visits[-1])
+            raise
+        await self._committed(visits[-1])
+
+    async def _committed(self, visit: Visit) -> None:
         self.signal_id = visit.signal_id
-        if refusal:
-            self._watched = visit.watched()
         if visit.charged:
             await warn_of_windows(visit, self._caller)
-        if refusal:
-            raise refusal
 
     async def _begin_hold(self, visit: Visit) -> None:
         begin_hold(visit, self._digest, self._lease)

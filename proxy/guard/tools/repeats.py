@@ -74,15 +74,19 @@ async def note_lookup(visit: Visit, entry_id: str, found: Found) -> None:
     await end_record(visit, entry_id, ending, FOUND[found])
 
 
-async def check_setbacks(visit: Visit, attempt: Attempt, identity: str) -> None:
-    run, use = visit.run, attempt.use
-    name = excerpt(use.name, 200)
-    waiting = run.setback(identity, "wait")
-    if waiting and waiting.until > visit.now and visit.enforcing:
+def check_wait(visit: Visit, name: str, identity: str) -> None:
+    waiting = visit.run.setback(identity, "wait")
+    if waiting and not waiting.is_over(visit.now) and visit.enforcing:
         detail = f"{name} was not sent: the upstream asked for a wait that is not over yet."
         left = waiting.until - visit.now
         step = f"Wait {max(1, round(left))} s, then send the request again unchanged."
         raise visit.refusal("too-early", detail, retry_after=left, next_step=step)
+
+
+async def check_setbacks(visit: Visit, attempt: Attempt, identity: str) -> None:
+    run, use = visit.run, attempt.use
+    name = excerpt(use.name, 200)
+    check_wait(visit, name, identity)
     refused = run.setback(identity, "decide")
     if refused is None or refused.credentials != attempt.credentials:
         return

@@ -1,0 +1,122 @@
+"""Connections to upstreams: which are kept, and what counts as an upstream's silence."""
+
+import asyncio
+import io
+import ssl
+
+import pytest
+import trustme
+
+from tests.support.mayday import until
+from tests.support.tool import ScriptedTool
+
+AT = """
+upstreams:
+  crm: {kind: http, url: "{url}", timeout: {timeout}}
+  openai: {kind: model, url: "{url}", timeout: {timeout}}
+defaults: {wait: {attempts: 0}}
+"""
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
+
+
+@pytest.mark.parametrize(
+    ("answer", "connections"),
+    [
+        (OK, 1),
+        (b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + OK, 1),
+        (OK.replace(b"Content-Length", b"Connection: close\r\nContent-Length"), 3),
+        (OK + OK.replace(b"ok", b"no"), 3),
+    ],
+)
+async def test_a_connection_is_kept_only_after_one_whole_answer(
+    mayday, raw_upstream, answer, connections
+):
+    opened = []
+
+    async def serve(head, reader, writer):
+        opened.append(head)
+        writer.write(answer)
+        while await reader.read(65_536):
+            writer.write(answer)
+
+    m = await mayday(AT, url=await raw_upstream(serve), timeout=60)
+    assert [(await m.get(f"/crm/{n}")).body for n in range(3)] == [b"ok"] * 3
+    assert len(opened) == connections
+
+
+async def test_an_answer_that_ends_with_its_connection(mayday, raw_upstream):
+    async def serve(head, reader, writer):
+        writer.write(b"HTTP/1.0 200 OK\r\n\r\nall of it")
+        writer.close()
+
+    m = await mayday(AT, url=await raw_upstream(serve), timeout=60)
+    got = await m.get("/crm/a")
+    assert (got.body, got.route) == (b"all of it", "ok")
+
+
+@pytest.mark.parametrize("path", ["/crm/files", "/openai/v1/embeddings"])
+async def test_an_upload_that_is_answered_early_is_not_followed_by_a_request(
+    mayday, raw_upstream, path
+):
+    heads = []
+
+    async def refuse(head, reader, writer):
+        heads.append(head.split()[0])
+        writer.write(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n")
+
+    m = await mayday(AT, url=await raw_upstream(refuse), timeout=60)
+    assert (await m.post(path, data=io.BytesIO(bytes(30_000_000)))).status == 413
+    assert (await m.get("/crm/next")).status == 413
+    assert heads == [b"POST", b"GET"]
+
+
+async def test_an_answer_may_take_longer_than_the_timeout_while_it_moves(mayday, raw_upstream):
+    async def drip(head, reader, writer):
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 60\r\n\r\n")
+        for _ in range(60):
+            await asyncio.sleep(0.04)
+            writer.write(b".")
+
+    m = await mayday(AT, url=await raw_upstream(drip), timeout=1)
+    assert (await m.get("/crm/a")).body == b"." * 60
+
+
+async def test_a_slow_agent_is_not_a_silent_upstream(mayday, raw_upstream):
+    size = 60_000_000
+
+    async def flood(head, reader, writer):
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (size, bytes(size)))
+
+    m = await mayday(AT, url=await raw_upstream(flood), timeout=1)
+    async with m.http.get(f"{m.url}/crm/export") as response:
+        await asyncio.sleep(2)
+        assert len(await response.read()) == size
+
+
+async def test_a_write_that_timed_out_is_not_sent_on_afterwards(mayday, raw_upstream):
+    given_up, arrived = asyncio.Event(), []
+
+    async def read_late(head, reader, writer):
+        await given_up.wait()
+        try:
+            arrived.append(len(await reader.read()))
+        except ConnectionResetError:
+            arrived.append(0)
+
+    m = await mayday(AT, url=await raw_upstream(read_late), timeout=0.5)
+    got = await m.post("/openai/v1/embeddings", data=io.BytesIO(bytes(30_000_000)))
+    given_up.set()
+    assert got.status == 504 and (await until(lambda: arrived))[0] < 30_000_000
+
+
+async def test_a_trusted_certificate(mayday, tmp_path, monkeypatch):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    tool = await ScriptedTool().start(context)
+    m = await mayday(AT, url=tool.url, timeout=60, process=True)
+    for size in (10, 3_000_000, 9_000_000):
+        assert (await m.post("/r/a/crm/a", data=io.BytesIO(bytes(size)))).route == "ok"
+    await tool.stop()
+    assert [len(request.body) for request in tool.requests] == [10, 3_000_000, 9_000_000]
