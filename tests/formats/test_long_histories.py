@@ -18,6 +18,10 @@ from tests.support.model import Conversation, Turn
 LAYOUTS = [{}, {"indent": 2}, {"separators": (",", ":"), "sort_keys": True}]
 
 
+async def weigh(new):
+    """Room is the listener's concern."""
+
+
 def grow(talk, seeded, size):
     if seeded.random() < 0.2:
         talk.user(f"And now this: {seeded.random()}")
@@ -45,7 +49,7 @@ async def test_each_turn_reads_as_if_it_were_read_whole(name, layout):
         if turn == 80:  # as when a client compacts its history
             talk.history[1:9] = []
         body = json.dumps(talk.body, **layout).encode()
-        request = await readings.read(format, talk.path, {}, body)
+        request = await readings.read(format, talk.path, {}, body, weigh)
         whole = format.read_request(talk.path, {}, parse(body))
         assert told(request) == told(whole)
         assert await input_tokens(counter, request) == await input_tokens(counter, whole)
@@ -58,14 +62,14 @@ async def test_a_fault_in_an_old_turn_or_a_new_one_is_still_named():
     talk, readings = Conversation("chat"), Readings()
     for _ in range(30):
         grow(talk, random.Random(), 5000)
-    await readings.read(FORMATS["chat"], "", {}, json.dumps(talk.body).encode())
+    await readings.read(FORMATS["chat"], "", {}, json.dumps(talk.body).encode(), weigh)
     for place in (3, len(talk.history)):
         body = talk.body
         body["messages"].insert(place, {"role": 7})
         with pytest.raises(BadInput, match="role"):
-            await readings.read(FORMATS["chat"], "", {}, json.dumps(body).encode())
+            await readings.read(FORMATS["chat"], "", {}, json.dumps(body).encode(), weigh)
     with pytest.raises(BadInput, match="not valid JSON"):
-        await readings.read(FORMATS["chat"], "", {}, json.dumps(talk.body).encode()[:-1])
+        await readings.read(FORMATS["chat"], "", {}, json.dumps(talk.body).encode()[:-1], weigh)
 
 
 async def test_a_tool_declared_in_an_old_turn_still_counts(mayday, model):
