@@ -26,11 +26,11 @@ class Work:
 
 
 WORKS = {
-    "small": Work("2 KB request"),
-    "chat": Work("2 KB chat", tools=False),
+    "small": Work("2 KB request", tools=False),
+    "tools": Work("2 KB with tool calls"),
     "history": Work("Next turn of a 400 KB history", history=385_000, turns=20),
     "stream": Work("Stream of 200 chunks", stream=True),
-    "unnamed": Work("2 KB request, no run id", named=False),
+    "unnamed": Work("2 KB with tool calls, no run id", named=False),
 }
 
 

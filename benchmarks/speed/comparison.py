@@ -24,8 +24,8 @@ from benchmarks.speed.report import Report, figure, table
 from benchmarks.speed.targets import MAYDAYS, PEERS, TITLES, Bench, Target
 
 CLIENTS = 8
-_MOST_TIMES_RELAY = {"small": 3.5, "history": 4, "stream": 1.5}
-_LEAST_TIMES_UNDER_LITELLM = {"small": 15, "history": 10, "stream": 9}
+_MOST_TIMES_RELAY = {"small": 3.5, "tools": 3.5, "history": 4, "stream": 1.5}
+_LEAST_TIMES_UNDER_LITELLM = {"small": 15, "tools": 15, "history": 10, "stream": 9}
 _MOST_STARTS = 3
 
 Spells = dict[str, list[Spell]]  # by target, one for each round
@@ -58,7 +58,7 @@ async def _start(bench: Bench, options: Namespace, report: Report) -> dict[str, 
                 targets[name].stop()
             profile = options.profile if name in MAYDAYS else None
             target = targets[name] = await bench.start(name, profile)
-            await warm(bench, target, WORKS["small"])
+            await warm(bench, target, WORKS["tools"])
             ready[name].append(target.ready_seconds)
             idle[name].append(target.processes[0].resident_bytes() / 1e6)
     rows = [[TITLES[n], figure(median(idle[n])), figure(median(ready[n]))] for n in ready]

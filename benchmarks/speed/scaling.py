@@ -25,7 +25,7 @@ from benchmarks.speed.processes import Failed
 from benchmarks.speed.report import Report, figure, table
 from benchmarks.speed.targets import TITLES, Bench, Target
 
-_SMALL, _HISTORY = WORKS["small"], WORKS["history"]
+_SMALL, _HISTORY = WORKS["tools"], WORKS["history"]
 _NO_GROWTH = 1.2  # times, which allows for the noise between two measurements of one thing
 _NO_STALL_MS = 100
 _HOLD_SECONDS = 6  # two keep-alives on each stream

@@ -43,6 +43,12 @@ async def test_the_cause_is_named_and_the_write_is_unknown(mayday, tool, body, h
     assert cause in refusal["detail"]
 
 
+async def test_a_read_whose_answer_is_too_large_is_to_be_corrected(mayday, tool):
+    m = await mayday(POLICY + LIMITS)
+    tool.answers("*", Answer(200, of_size(20001)))
+    assert (await m.post(PATH, call("get_mail"))).route == "repair"
+
+
 @pytest.mark.parametrize(
     "body",
     [of_size(20000), nested(198), b'{"id":1,"id":1,"result":{}}'],

@@ -38,10 +38,11 @@ def classify_http(
 def classify_transport(error: str, writes: bool) -> Verdict:
     """A failure with no reply, named by its RFC 9209 token."""
     outcome = transport_outcome(error)
-    evidence = error if outcome in UNCERTAIN else f"{error}, so nothing was sent"
+    unsent = outcome not in (*UNCERTAIN, "failed")
+    evidence = f"{error}, so nothing was sent" if unsent else error
     verdict = verdict_of(Reading(outcome, f"The request met {evidence}", error), writes)
     verdict.timeout = error.endswith("_timeout")
-    verdict.unsent = outcome not in UNCERTAIN
+    verdict.unsent = unsent
     verdict.message = error
     return verdict
 

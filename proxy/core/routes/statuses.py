@@ -62,4 +62,6 @@ def status_outcome(status: int, writes: bool) -> str:
 
 
 def transport_outcome(error: str) -> str:
+    if error == "http_response_body_size":  # the same request would get the same answer
+        return "failed"
     return _NEVER_SENT.get(error) or ("timeout" if error.endswith("_timeout") else "uncertain")
