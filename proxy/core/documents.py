@@ -18,6 +18,7 @@ _ALL_BUT_MARKS = bytes(set(range(256)) - set(b'",[{'))
 # orjson would reserve twelve times the text's size, and crashes if memory then runs out.
 _read_quickly = msgspec.json.Decoder().decode
 _new_hash = blake2b(digest_size=12).copy
+_write_sorted = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
 def parse(data: bytes | str) -> Any:
@@ -59,7 +60,7 @@ def count_values(data: bytes) -> int:
 
 def canonical(value: Any) -> bytes:
     """The same bytes for the same JSON value, however it was spaced, ordered or escaped."""
-    return ascii(_in_order(value)).encode()
+    return _write_sorted(_whole_numbers(value)).encode()
 
 
 def digest(*parts: str | bytes) -> str:
@@ -111,12 +112,10 @@ def _check_depth(value: Any) -> None:
     raise TooLarge(f"The JSON is nested more than {MAX_DEPTH} levels deep.")
 
 
-def _in_order(value: Any) -> Any:
-    if isinstance(value, str):
-        return value
+def _whole_numbers(value: Any) -> Any:
+    """Clients turn 10 into 10.0 on the way from a model's reply to an endpoint."""
     if isinstance(value, dict):
-        return {key: _in_order(value[key]) for key in sorted(value)}
-    if isinstance(value, list | tuple):
-        return list(map(_in_order, value))
-    # Clients turn 10 into 10.0 on the way from a model's reply to an endpoint.
+        return {key: _whole_numbers(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(member) for member in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,24 +1,28 @@
 """What is new in a history that an agent sends whole on every turn."""
 
 import re
+from functools import lru_cache
 
 from proxy.core.calls import Call, Item
 from proxy.core.documents import digest
 from proxy.core.redaction import excerpt
 from proxy.core.runs import Handed, Run
 from proxy.core.triggers.sketches import short_hash
-from proxy.core.uses import past_use_of
+from proxy.core.uses import use_of
 
 MOST_NEW_STEPS = 64
+_MOST_NEW_ARGUMENTS = 512 * 1024  # more than one reply holds; parsing them stalls other requests
 _SEEN_KEPT = 32
 _TIPS_KEPT = 16
 _LEAD_UP = 12
 _LOOKBACK = 4096  # items, among which a step's repeats are counted
-_NO_ID = short_hash("")  # a call that was released without one may come back with the client's own
+_NO_ID = digest("")  # a call that was released without one may come back with the client's own
 
 _RANDOM_ID = re.compile(r"(?=[A-Za-z]*\d|[a-z]*[A-Z])[A-Za-z0-9]{16}|[0-9a-f]{8}-[0-9a-f]{4}-")
 # Coding agents open the user's first message with tagged context of their own.
 _CONTEXT = re.compile(r"\s*(?:# AGENTS\.md[^\n]*\s*)?<([\w-]{8,40})>.*?</\1>", re.DOTALL)
+
+_digest_again = lru_cache(maxsize=512)(digest)  # each id comes back with its result
 
 
 def is_unique(call_id: str) -> bool:
@@ -29,7 +33,7 @@ def is_unique(call_id: str) -> bool:
 def take_new_steps(run: Run, history: list[Item], salt: str) -> list[Item]:
     """The user's messages and tool results that the run has not seen, and now has."""
     awaited = list(run.handed)
-    marks, steps = [], []
+    marks, steps, size = [], [], 0
     for index in range(len(history) - 1, -1, -1):
         item = history[index]
         if item.role != "user" and item.role != "result":
@@ -43,7 +47,8 @@ def take_new_steps(run: Run, history: list[Item], salt: str) -> list[Item]:
             awaited.remove(handed)
         marks.append(mark)
         steps.append(item)
-        if len(steps) == MOST_NEW_STEPS:
+        size += len(item.call.arguments) if item.call else 0
+        if len(steps) == MOST_NEW_STEPS or size > _MOST_NEW_ARGUMENTS:
             break
     if marks:
         run.seen += reversed(marks)
@@ -56,8 +61,12 @@ def take_new_steps(run: Run, history: list[Item], salt: str) -> list[Item]:
     return steps[::-1]
 
 
+def id_digest(call: Call) -> str:
+    return _digest_again(call.id) if len(call.id) <= 200 else digest(call.id)
+
+
 def handed_as(handed: list[Handed], call: Call) -> Handed | None:
-    wanted = (short_hash(call.id), _NO_ID) if call.name else (short_hash(call.id),)
+    wanted = (id_digest(call), _NO_ID) if call.name else (id_digest(call),)
     for one in handed:
         if one.id in wanted and call.name in ("", one.name):
             return one
@@ -100,7 +109,7 @@ def reply_traits(history: list[Item], calls: list[Call]) -> list[int]:
     return [
         _number(opening[:4000], opening[-4000:]),
         _number(*(text[:2000] + text[-2000:] for text in lead_up)),
-        _number(*(past_use_of(call).fingerprint for call in calls)),
+        _number(*(use_of(call).fingerprint for call in calls[:8] if len(call.arguments) < 16_384)),
     ]
 
 
@@ -176,7 +185,7 @@ def _came_again(call: Call | None, handed: Handed | None) -> bool:
     """With a trimmed history and ids that repeat, only having released the call anew shows it."""
     if call is None or handed is None or handed.counted:
         return False
-    return past_use_of(call).fingerprint == handed.fingerprint
+    return use_of(call).fingerprint == handed.fingerprint
 
 
 def _number(*parts: str) -> int:

@@ -74,7 +74,7 @@ class Allowance(Struct, omit_defaults=True):
 class Handed(Struct, array_like=True):
     """A call that was released in a reply, and whose result has not come back yet."""
 
-    id: int  # a hash
+    id: str  # a digest
     name: str
     fingerprint: str
     effect: Effect

@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from proxy.core.calls import Call, ToolUse
 from proxy.core.documents import canonical, digest, parse_exact
@@ -13,7 +12,6 @@ from proxy.core.errors import BadInput
 
 DESCRIPTION_KEPT = 300
 _SHORT = 2000
-_LONGEST_PAST = 16 * 1024
 _ALIKE = 100  # clients cut long descriptions short
 _JOINERS = "_-./:"
 
@@ -53,14 +51,6 @@ def use_of(call: Call, description: str = "") -> ToolUse:
         description=description,
         opaque=is_unreadable or call.kind == "unknown",
     )
-
-
-def past_use_of(call: Call, description: str = "") -> ToolUse:
-    """A call in a history has run already, so very long arguments aren't worth parsing."""
-    if len(call.arguments) <= _LONGEST_PAST:
-        return use_of(call, description)
-    unread = use_of(replace(call, arguments=""), description)
-    return replace(unread, fingerprint=digest(call.arguments), opaque=True)
 
 
 def _read(text: str) -> tuple[Any, str, bool]:

@@ -13,7 +13,7 @@ from proxy.core.problems import URN
 from proxy.core.routes import Verdict, bound_wait, classify_result
 from proxy.core.runs import Handed
 from proxy.core.triggers import Result, Watch, looks_failed, observe_result, observe_user
-from proxy.core.uses import past_use_of
+from proxy.core.uses import use_of
 from proxy.guard.signals.alarms import About, raise_signal
 from proxy.guard.signals.rulings import call_key
 from proxy.guard.tools.repeats import decide_finding, setback_of
@@ -79,7 +79,7 @@ def _result_of(
     if handed and not call.name:  # the provider holds the call itself
         use = ToolUse(handed.name, {}, handed.fingerprint)
     else:
-        use = past_use_of(call, "" if handed else request.description_of(call.name))
+        use = use_of(call, "" if handed else request.description_of(call.name))
     effect = handed.effect if handed else effect_of(use, rules.tools).effect
     result = Result(use, use.name or "a tool", effect, item.text, failed=False)
     verdict = None

@@ -80,12 +80,15 @@ class Incoming:
         if self._body is None:
             limit = limit or self.policy.limits.body_bytes
             chunks, size, declared = [], 0, self.request.content_length or 0
-            self._check_size(declared, limit)
+            _check_size(declared, limit)
+            if declared > LARGE:  # only what arrives takes room, or a silent sender could fill it
+                self.room.check(declared, own=0, limit=self.policy.limits.buffered_bytes)
             while not self.request.content.at_eof():
                 chunks.append(await self.chunk())
                 size += len(chunks[-1])
-                if size > declared:
-                    self._check_size(size, limit)
+                _check_size(size, limit)
+                if size > LARGE:
+                    self._take(size - self.taken)
             self._body = b"".join(chunks)
         return self._body
 
@@ -105,12 +108,6 @@ class Incoming:
         """Make room for JSON that is about to be parsed."""
         if len(data) > LARGE:
             self._take(BYTES_PER_VALUE * await asyncio.to_thread(count_values, data))
-
-    def _check_size(self, size: int, limit: int) -> None:
-        if size > limit:
-            raise TooLarge(f"The request's body is over the limit of {limit:,} bytes.")
-        if size > LARGE:
-            self._take(size - self.taken)
 
     def _take(self, size: int) -> None:
         self.room.take(size, own=self.taken, limit=self.policy.limits.buffered_bytes)
@@ -173,6 +170,11 @@ class Incoming:
             except (UpstreamFailed, ConnectionError):
                 self.abort()
         return response
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise TooLarge(f"The request's body is over the limit of {limit:,} bytes.")
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from functools import partial
 from urllib.parse import parse_qsl
 
 from aiohttp import web
@@ -14,7 +15,13 @@ from proxy.guard.model.stored_replies import holds_withheld_call
 from proxy.guard.model.turns import ModelTurn
 from proxy.server.incoming import Incoming
 from proxy.server.model_call import ModelCall
-from proxy.server.model_failures import answer_error, may_be_unjudged, no_reply, unjudged
+from proxy.server.model_failures import (
+    answer_error,
+    destination,
+    may_be_unjudged,
+    no_reply,
+    unjudged,
+)
 from proxy.server.upstream import UpstreamFailed
 from proxy.store.protocol import StoreUnavailable
 from proxy.wire.codings import decode
@@ -51,6 +58,7 @@ async def handle_model(incoming: Incoming) -> web.StreamResponse:
         body=body,
         fetches=endpoint.reply_id,
         is_retry=incoming.headers.get("x-stainless-retry-count", "0") != "0",
+        destination=partial(destination, incoming),
     )
     return await ModelCall(incoming, format, turn, body).answer()
 

@@ -85,11 +85,19 @@ def _classify(incoming: Incoming, format: Format | None, answer: HttpReply) -> V
     return classify_http(request, answer, contract, time.time())
 
 
+def destination(incoming: Incoming) -> str:
+    return digest(incoming.path, incoming.query, _credentials(incoming))
+
+
+def _credentials(incoming: Incoming) -> str:
+    return digest(*(incoming.headers.get(name, "") for name in _CREDENTIALS))
+
+
 async def _record(
     incoming: Incoming, turn: ModelTurn, verdict: Verdict, body: bytes, *, free: bool
 ) -> Route:
-    credentials = digest(*(incoming.headers.get(name, "") for name in _CREDENTIALS))
-    report = await turn.failed(verdict, body.decode(errors="replace"), credentials, free=free)
+    text = body.decode(errors="replace")
+    report = await turn.failed(verdict, text, _credentials(incoming), free=free)
     return report.route
 
 

@@ -13,12 +13,15 @@ class Room:
         self.unpacking = asyncio.Lock()
         self._taken = 0
 
-    def take(self, size: int, *, own: int, limit: int) -> None:
+    def check(self, size: int, *, own: int, limit: int) -> None:
         """`own` is what the request has taken so far. One that is alone always fits."""
         if self._taken > own and self._taken + size > limit:
             most = f"{limit:,} bytes (limits.buffered_bytes)"
             detail = f"With the large requests in flight, this one is over the limit of {most}."
             raise Refusal("too-early", detail, retry_after=1)
+
+    def take(self, size: int, *, own: int, limit: int) -> None:
+        self.check(size, own=own, limit=limit)
         self._taken += size
 
     def give_back(self, size: int) -> None:

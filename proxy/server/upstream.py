@@ -6,7 +6,7 @@ resends, keeps cookies and adds fields, and costs as much again.
 
 import asyncio
 import errno
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from typing import Self
 from urllib.parse import unquote
 
@@ -27,6 +27,8 @@ CONNECT_SECONDS = 10
 SILENCE_SECONDS = {"model": 600, "http": 60, "mcp": 300}  # where an upstream has no `timeout`
 LONGEST_FIELD = 64 * 1024
 _WORTH_COPYING = 64 * 1024  # of a body, so that it leaves in one piece with its header fields
+_PIECE = 1024 * 1024
+_CONNECTIONS_TRIED = 10
 _LOOKS = 10  # at an exchange, within its allowed silence
 _BODILESS = ("GET", "HEAD", "OPTIONS", "TRACE")
 
@@ -187,6 +189,7 @@ class Reply:
             self._upload = asyncio.create_task(self._send_pieces(writer, body))
         head, content = await protocol.read()
         while 100 <= head.code < 200 and head.code != 101:
+            self._moves += 1
             head, content = await protocol.read()
         self.status, self.reason, self._content = head.code, head.reason, content
         self.headers = reply_fields(head.headers)
@@ -224,13 +227,12 @@ class Reply:
         if self._upload:
             self._upload.cancel()
         transport = self._connection.transport
-        if transport and transport.get_write_buffer_size():
-            transport.abort()  # or the rest of a write could arrive after it was given up
-            is_whole = False
-        if is_whole and not self._upload:
+        if transport and is_whole and not (self._upload or transport.get_write_buffer_size()):
             self._connection.release()
-        else:
-            self._connection.close()
+            return
+        if transport:
+            transport.abort()  # or the rest of a write could arrive after it was given up
+        self._connection.close()
 
 
 class Client:
@@ -247,8 +249,10 @@ class Client:
                 fields[hdrs.TRANSFER_ENCODING] = "chunked"
         elif body or method not in _BODILESS:
             fields[hdrs.CONTENT_LENGTH] = str(len(body))
+            if len(body) > _PIECE:  # TLS would take it all at once, and hide how far it has got
+                body = _in_pieces(body)
         try:
-            reply = Reply(target, await self._pool.connect(target.origin, [], target.timeout))
+            reply = Reply(target, await self._connect(target))
         except _FAILURES as error:
             raise UpstreamFailed(target.name, _why_unreached(error)) from None
         try:
@@ -262,6 +266,20 @@ class Client:
 
     async def close(self) -> None:
         await self._pool.close()
+
+    async def _connect(self, target: Target) -> Connection:
+        for _ in range(_CONNECTIONS_TRIED):
+            connection = await self._pool.connect(target.origin, [], target.timeout)
+            protocol = connection.protocol
+            if protocol is not None and not protocol.should_close:
+                return connection
+            connection.close()  # what it said while idle would pass for the next answer
+        raise ConnectionAbortedError
+
+
+async def _in_pieces(body: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(body), _PIECE):
+        yield body[start : start + _PIECE]
 
 
 def _why_unreached(error: BaseException) -> str:

@@ -155,13 +155,15 @@ async def test_a_providers_error_passes_and_is_free(mayday, model, format, strea
 
 async def test_a_repeat_waits_as_long_as_the_provider_asked(mayday, model, format, stream):
     m = await mayday()
-    agent, other = Agent(m, format, stream), Agent(m, format, stream, temperature=0)
+    agent, changed = Agent(m, format, stream), Agent(m, format, stream, temperature=0)
+    other_key = Agent(m, format, stream, headers={"Authorization": "Bearer another"})
     model.says(Turn("Slow down.", status=429, headers={"Retry-After": "600"}))
     model.always("Fine.")
     await agent.turn()
-    assert (await other.turn()).text == "Fine."
+    assert [(await other.turn()).text for other in (changed, other_key)] == ["Fine."] * 2
+    assert (await m.post(f"/r/job/{agent.upstream}/eu{agent.path}", agent.body)).status == 200
     heard = await agent.turn()
-    assert (heard.status, heard.error["type"]) == (429, "too_early") and len(model.requests) == 2
+    assert (heard.status, heard.error["type"]) == (429, "too_early") and len(model.requests) == 4
     assert 500 < int(heard.headers["Retry-After"]) <= 600
     m.guard.records._clock = lambda: time.time() + 601
     assert (await agent.turn()).text == "Fine."

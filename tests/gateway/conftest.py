@@ -25,13 +25,13 @@ async def raw_upstream():
     """`await raw_upstream(handle)` serves `handle(head, reader, writer)` and gives its URL."""
     servers, writers = [], []
 
-    async def start(handle):
+    async def start(handle, tls=None):
         async def serve(reader, writer):
             writers.append(writer)
             await handle(await reader.readuntil(b"\r\n\r\n"), reader, writer)
 
-        servers.append(await asyncio.start_server(serve, "127.0.0.1", 0))
-        return f"http://127.0.0.1:{servers[-1].sockets[0].getsockname()[1]}"
+        servers.append(await asyncio.start_server(serve, "127.0.0.1", 0, ssl=tls))
+        return f"http{'s' if tls else ''}://127.0.0.1:{servers[-1].sockets[0].getsockname()[1]}"
 
     yield start
     for each in (*servers, *writers):

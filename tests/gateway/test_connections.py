@@ -3,6 +3,7 @@
 import asyncio
 import io
 import ssl
+from contextlib import suppress
 
 import pytest
 import trustme
@@ -44,6 +45,22 @@ async def test_a_connection_is_kept_only_after_one_whole_answer(
     assert len(opened) == connections
 
 
+async def test_what_an_idle_connection_says_is_nobodys_answer(mayday, raw_upstream):
+    writers = []
+
+    async def echo(head, reader, writer):
+        writers.append(writer)
+        while head:
+            writer.write(OK.replace(b"ok", head.split()[1]))
+            head = await reader.read(65_536)
+
+    m = await mayday(AT, url=await raw_upstream(echo), timeout=60)
+    assert (await m.get("/crm/a")).body == b"/a"
+    writers[0].write(OK)
+    await m.get("/healthz")
+    assert [(await m.get(f"/crm/{name}")).body for name in "bc"] == [b"/b", b"/c"]
+
+
 async def test_an_answer_that_ends_with_its_connection(mayday, raw_upstream):
     async def serve(head, reader, writer):
         writer.write(b"HTTP/1.0 200 OK\r\n\r\nall of it")
@@ -72,13 +89,16 @@ async def test_an_upload_that_is_answered_early_is_not_followed_by_a_request(
 
 async def test_an_answer_may_take_longer_than_the_timeout_while_it_moves(mayday, raw_upstream):
     async def drip(head, reader, writer):
-        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 60\r\n\r\n")
-        for _ in range(60):
+        for _ in range(40):
+            await asyncio.sleep(0.04)
+            writer.write(b"HTTP/1.1 102 Processing\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 40\r\n\r\n")
+        for _ in range(40):
             await asyncio.sleep(0.04)
             writer.write(b".")
 
     m = await mayday(AT, url=await raw_upstream(drip), timeout=1)
-    assert (await m.get("/crm/a")).body == b"." * 60
+    assert (await m.get("/crm/a")).body == b"." * 40
 
 
 async def test_a_slow_agent_is_not_a_silent_upstream(mayday, raw_upstream):
@@ -93,28 +113,39 @@ async def test_a_slow_agent_is_not_a_silent_upstream(mayday, raw_upstream):
         assert len(await response.read()) == size
 
 
-async def test_a_write_that_timed_out_is_not_sent_on_afterwards(mayday, raw_upstream):
+@pytest.fixture
+def tls(tmp_path, monkeypatch):
+    """A server's context, which a Mayday in its own process trusts."""
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    return context
+
+
+@pytest.mark.parametrize("encrypted", [False, True])
+async def test_a_request_that_timed_out_is_not_sent_on_afterwards(
+    mayday, raw_upstream, tls, encrypted
+):
     given_up, arrived = asyncio.Event(), []
 
     async def read_late(head, reader, writer):
         await given_up.wait()
-        try:
-            arrived.append(len(await reader.read()))
-        except ConnectionResetError:
-            arrived.append(0)
+        size = 0
+        with suppress(OSError):
+            while size < 30_000_000 and (piece := await reader.read(1_000_000)):
+                size += len(piece)
+        arrived.append(size)
 
-    m = await mayday(AT, url=await raw_upstream(read_late), timeout=0.5)
+    url = await raw_upstream(read_late, tls if encrypted else None)
+    m = await mayday(AT, url=url, timeout=0.5, process=True)
     got = await m.post("/openai/v1/embeddings", data=io.BytesIO(bytes(30_000_000)))
     given_up.set()
     assert got.status == 504 and (await until(lambda: arrived))[0] < 30_000_000
 
 
-async def test_a_trusted_certificate(mayday, tmp_path, monkeypatch):
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    tool = await ScriptedTool().start(context)
+async def test_a_trusted_certificate(mayday, tls):
+    tool = await ScriptedTool().start(tls)
     m = await mayday(AT, url=tool.url, timeout=60, process=True)
     for size in (10, 3_000_000, 9_000_000):
         assert (await m.post("/r/a/crm/a", data=io.BytesIO(bytes(size)))).route == "ok"

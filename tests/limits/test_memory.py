@@ -5,6 +5,7 @@ import gc
 import gzip
 import io
 import json
+from contextlib import AsyncExitStack
 
 import pytest
 from hypothesis import given
@@ -95,6 +96,20 @@ async def test_large_requests_take_turns_and_small_ones_pass(capped, model, pack
     done.set()
     assert [got.status for got in await asyncio.gather(*first)] == [200, 200]
     assert (await post(m, CHAT, text, packed)).status == 200
+
+
+async def test_a_body_that_is_only_announced_takes_no_room(capped, model):
+    m = await capped()
+    model.says("Read it.")
+    head = f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {64 * MB}\r\n\r\n{{"
+    async with AsyncExitStack() as silent:
+        for _ in range(8):
+            _, writer = await asyncio.open_connection(*m.url.removeprefix("http://").split(":"))
+            silent.callback(writer.close)
+            writer.write(head.encode())
+        await m.get("/healthz")
+        text = json.dumps(Conversation("chat", prompt="word " * MB).body)
+        assert (await post(m, CHAT, text)).status == 200
 
 
 async def test_parsed_values_count_too_and_a_request_that_is_alone_always_fits(capped, model):

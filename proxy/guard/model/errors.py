@@ -13,7 +13,7 @@ from proxy.guard.visit import Visit
 
 
 async def note_model_error(
-    visit: Visit, verdict: Verdict, text: str, credentials: str, request_digest: str
+    visit: Visit, verdict: Verdict, text: str, credentials: str, request: str
 ) -> Report:
     run, name = visit.run, _name(visit)
     verdict = bound_wait(verdict, visit.rules.wait.longest)
@@ -23,8 +23,8 @@ async def note_model_error(
     )
     visit.tell("reply", upstream=visit.upstream, route=verdict.route, outage=verdict.outage)
     setback = setback_of(verdict, name, identity, credentials, entry.id, visit.now)
-    if setback and setback.kind == "wait":  # another model, or a smaller request, may well work
-        run.set_back(replace(setback, identity=request_digest))
+    if setback and setback.kind == "wait":  # another model, key or request may well work
+        run.set_back(replace(setback, identity=request))
     elif setback:
         earlier = run.setback(identity, "decide")
         run.set_back(setback)

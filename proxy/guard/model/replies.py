@@ -1,12 +1,12 @@
 """Judging a model's reply against its run's state at that moment."""
 
 from proxy.core.effects import effect_of, is_final_answer
-from proxy.core.history import item_marks, last_message, reply_mark, reply_traits
+from proxy.core.history import id_digest, item_marks, last_message, reply_mark, reply_traits
 from proxy.core.own_tools import own_tool
 from proxy.core.problems import Refusal
 from proxy.core.runs import Handed, Open, latest
 from proxy.core.triggers import observe_answer
-from proxy.core.triggers.sketches import name_of, short_hash
+from proxy.core.triggers.sketches import name_of
 from proxy.guard.calls import Proposal, admit_calls
 from proxy.guard.links import handed_mark, link
 from proxy.guard.signals.alarms import About, raise_signal
@@ -46,7 +46,7 @@ async def judge_reply(
         if not is_final_answer(use, tools):
             effect, name = effect_of(use, tools).effect, name_of(use.name, 200)
             proposals.append(Proposal(use, effect, use.name))
-            handed.append(Handed(short_hash(reply.calls[index].id), name, use.fingerprint, effect))
+            handed.append(Handed(id_digest(reply.calls[index]), name, use.fingerprint, effect))
     if not proposals:
         if reply.finished and not reply.failed and not run.closed:
             said = "\n".join([reply.text, *(call.arguments for call in reply.calls)])

@@ -65,6 +65,7 @@ class ModelTurn:
         body: bytes = b"",
         fetches: str | None = None,  # the id of a stored reply
         is_retry: bool = False,  # the client says so
+        destination: Callable[[], str] = str,  # a digest of its path, query and credentials
     ) -> None:
         self.request = request
         self.rules = guard.policy.rules_for(caller.tenant, caller.workflow)
@@ -81,6 +82,7 @@ class ModelTurn:
         self._body = body
         self._fetches = fetches
         self._is_retry = is_retry
+        self._destination = destination
         self._lease = keys.new_id("op")
         self.inferred = caller.run is None and caller.conversation is None
         self._sent = 0  # tokens
@@ -160,7 +162,7 @@ class ModelTurn:
         async def work(visit: Visit) -> None:
             nonlocal report
             await self._settle(visit)
-            report = await note_model_error(visit, verdict, text, credentials, self._digest)
+            report = await note_model_error(visit, verdict, text, credentials, self._identity())
 
         if not self._unjudged:
             with suppress(StoreUnavailable):
@@ -258,9 +260,9 @@ class ModelTurn:
         if self._kind == "fetch":
             return
         generates = self._kind == "generate"
-        if generates and run.setbacks and any(one.kind == "wait" for one in run.setbacks):
-            check_wait(visit, "The model call", self._digest)
         self.model = rules.fallback_model if run.on_fallback and generates else None
+        if generates and run.setbacks and any(one.kind == "wait" for one in run.setbacks):
+            check_wait(visit, "The model call", self._identity())
         self._rates = await self._rates_of(self.model or request.model)
         needs_price = generates and self._rates is None and visit.enforcing
         if needs_price and ("usd" in run.caps or counts_usd(rules.budgets)):
@@ -362,6 +364,9 @@ class ModelTurn:
     async def _rates_of(self, model: str) -> Rates | None:
         upstream = self._guard.policy.upstreams.get(self._upstream)
         return await self._guard.prices.rates(model, upstream.url if upstream else "")
+
+    def _identity(self) -> str:
+        return digest(self._digest, self._destination(), self.model or "")
 
     @cached_property
     def _digest(self) -> str:
