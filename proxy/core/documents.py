@@ -1,6 +1,7 @@
 """JSON in, and digests out."""
 
 import json
+from collections.abc import Iterator
 from functools import cache
 from hashlib import blake2b
 from typing import Any
@@ -10,7 +11,7 @@ import msgspec
 from proxy.core.errors import BadInput, TooLarge
 
 MAX_DEPTH = 200
-MAX_VALUES = 1_000_000
+MAX_VALUES = 1_000_000  # parsed, each takes many times its bytes
 
 _SLICE = 256 * 1024
 _ALL_BUT_MARKS = bytes(set(range(256)) - set(b'",[{'))
@@ -41,21 +42,21 @@ def parse_exact(data: bytes | str) -> Any:
 
 def check_values(data: bytes | str) -> None:
     if len(data) > MAX_VALUES:
-        count_values(data.encode(errors="replace") if isinstance(data, str) else data)
+        sum(count_values(data.encode(errors="replace") if isinstance(data, str) else data))
 
 
-def count_values(data: bytes) -> int:
-    """Commas and opening brackets outside strings. Parsed, each takes many times its bytes."""
-    values = start = in_string = 0
+def count_values(data: bytes) -> Iterator[int]:
+    """Slice by slice, the commas and opening brackets outside strings. Raises TooLarge."""
+    total = start = in_string = 0
     while start < len(data):
         piece = data[start : start + _SLICE].replace(b"\\\\", b"").replace(b'\\"', b"")
         start += _SLICE + piece.endswith(b"\\")
         between_quotes = piece.translate(None, _ALL_BUT_MARKS).split(b'"')
-        values += sum(map(len, between_quotes[in_string::2]))
+        values = sum(map(len, between_quotes[in_string::2]))
         in_string = (in_string + len(between_quotes) - 1) % 2
-        if values > MAX_VALUES:
+        if (total := total + values) > MAX_VALUES:
             raise TooLarge(f"The JSON is over the limit of {MAX_VALUES:,} values.")
-    return values
+        yield values
 
 
 def canonical(value: Any) -> bytes:

@@ -89,7 +89,8 @@ class Incoming:
                 _check_size(size, limit)
                 if size > LARGE:
                     self._take(size - self.taken)
-            self._body = b"".join(chunks)
+            join = b"".join  # which lets other threads run while it copies
+            self._body = await asyncio.to_thread(join, chunks) if size > 8 * LARGE else join(chunks)
         return self._body
 
     async def content(self, limit: int | None = None) -> bytes:
@@ -106,8 +107,9 @@ class Incoming:
 
     async def weigh(self, data: bytes) -> None:
         """Make room for JSON that is about to be parsed."""
-        if len(data) > LARGE:
-            self._take(BYTES_PER_VALUE * await asyncio.to_thread(count_values, data))
+        for values in count_values(data) if len(data) > LARGE else ():
+            self._take(BYTES_PER_VALUE * values)
+            await asyncio.sleep(0)
 
     def _take(self, size: int) -> None:
         self.room.take(size, own=self.taken, limit=self.policy.limits.buffered_bytes)

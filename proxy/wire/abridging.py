@@ -22,7 +22,7 @@ _INPUT_ROLES = ("user", "tool", "function", "system", "developer")
 class Past(Struct, eq=False):
     """How a request began, up to one of its model's turns, and what that held."""
 
-    opening: bytes = b""
+    opening: memoryview = memoryview(b"")
     history_at: int = 0  # where the history's first entry starts
     items: list[Item] = []
     tools: list[Any] = []  # a history can declare tools too

@@ -11,10 +11,11 @@ from proxy.wire.shapes import dump
 
 COMMENT = b": keep-alive\n\n"
 
+_CR = ord("\r")
 _BOM = b"\xef\xbb\xbf"
 # A blank line. After LF, a CR at the very end waits for the LF that is probably on its way.
 _BLANK_LINE = re.compile(rb"\n\n|\r\r|\n\r(?:\n|(?=[^\n]))")
-_USUAL_EVENT = re.compile(rb"(?:event: ([\w.]+)\n)?data: ([^\r\n]*)\n\n")
+_USUAL_EVENT = re.compile(rb"(?:event: ([\w.]+)\n)?data: (.*)\n\n")
 
 
 class Event(Struct, frozen=True, gc=False):
@@ -39,7 +40,7 @@ class Splitter:
         if self._buffer or self._first or len(chunk) > self._limit:
             return self._split(chunk)
         # The usual case: one chunk is one event, in the form that the providers write.
-        if usual := _USUAL_EVENT.fullmatch(chunk):
+        if _CR not in chunk and (usual := _USUAL_EVENT.fullmatch(chunk)):
             name, data = usual.groups()
             return (Event(chunk, name.decode() if name else "", data),)
         return self._split(chunk)

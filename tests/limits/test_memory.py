@@ -76,7 +76,7 @@ def test_values_are_counted_wherever_the_text_is_cut(value, size):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(documents, "_SLICE", size)
-        assert documents.count_values(json.dumps(value).encode()) == marks(value)
+        assert sum(documents.count_values(json.dumps(value).encode())) == marks(value)
 
 
 @pytest.mark.parametrize("packed", [False, True])

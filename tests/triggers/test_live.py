@@ -51,6 +51,13 @@ async def test_it_pauses_and_its_near_miss_does_not(mayday, model, case, format)
     assert await status(m) == "paused"
 
 
+async def test_a_call_with_long_arguments_is_read_like_any_other(mayday, model):
+    m = await mayday(policy(CASES["changed_target"].rules))
+    long = LOCKED._replace(arguments=LOCKED.arguments | {"note": "word " * 20_000})
+    await Played(m, model, "chat").play([long, Do("update_account", {"id": 43})])
+    assert await fired(m) == ["changed_target"]
+
+
 @pytest.mark.parametrize(("case", "format"), EACH_CASE)
 async def test_shadow_mode_records_it_and_changes_nothing(mayday, model, tool, case, format):
     m = await mayday(policy(case.rules, "shadow"))

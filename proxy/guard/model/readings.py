@@ -80,13 +80,15 @@ class Readings:
             await asyncio.sleep(0)
         if not end:
             return known
-        past.opening = body[:end]
+        past.opening = memoryview(body)[:end]
         others = [kept for kept in self._kept if kept.past is not known]
         others.sort(key=lambda kept: kept.used_at)
-        others.append(_Kept(format, past, past.opening[-_TELLTALE:], len(body), time.monotonic()))
-        size = sum(len(kept.past.opening) for kept in others)
+        others.append(
+            _Kept(format, past, bytes(past.opening[-_TELLTALE:]), len(body), time.monotonic())
+        )
+        size = sum(kept.body_size for kept in others)
         while size > _MOST_BYTES or len(others) > _MOST_KEPT:
-            size -= len(others.pop(0).past.opening)
+            size -= others.pop(0).body_size
         self._kept = others
         return past
 
