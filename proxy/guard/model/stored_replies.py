@@ -4,11 +4,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from proxy.core.redaction import redact_value
+from proxy.core.redaction import excerpt, redact_value
 from proxy.guard import keys
 from proxy.guard.guard import Guard
 from proxy.guard.visit import Visit
-from proxy.wire.format import Detour, Format, ModelRequest
+from proxy.wire.format import Detour, Format, ModelRequest, Reply
 
 
 class StoredReply(Struct, omit_defaults=True):
@@ -19,6 +19,12 @@ class StoredReply(Struct, omit_defaults=True):
     detour: Detour | None = None
     provider_writes: list[str] = []  # of a thread, whose later turns don't list its tools again
     withheld: bool = False  # of a conversation: its items end in calls that were not released
+
+    def note_turn(self, request: ModelRequest, reply: Reply | None) -> None:
+        if reply and reply.usage:
+            self.tokens = reply.usage.tokens
+        if request.thread:
+            self.provider_writes = [excerpt(one, 100) for one in request.provider_writes[:8]]
 
 
 async def stored_reply(visit: Visit, reply_id: str) -> StoredReply:
@@ -36,6 +42,18 @@ async def stored_conversation(visit: Visit, request: ModelRequest) -> StoredRepl
     return None
 
 
+async def note_shown(
+    visit: Visit, request: ModelRequest, shown: Reply, detour: Detour | None, *, released: bool
+) -> None:
+    """What the next request needs to go on from the reply that its client has."""
+    if conversation := await stored_conversation(visit, request):
+        conversation.detour = None
+        conversation.withheld &= not released
+        conversation.tokens = shown.usage.tokens if shown.usage else conversation.tokens
+    if detour:
+        (await stored_reply(visit, detour.key)).detour = _storable(detour)
+
+
 async def holds_withheld_call(guard: Guard, tenant: str, conversation: str) -> bool:
     stored = await guard.records.get(keys.reply(tenant, conversation), StoredReply)
     return stored is not None and stored.withheld
@@ -50,7 +68,7 @@ def is_stored(format: Format | None, request: ModelRequest) -> bool:
     return bool(request.background or (by_default if kept is None else kept))
 
 
-def storable(detour: Detour) -> Detour:
+def _storable(detour: Detour) -> Detour:
     items: list[Any] = redact_value(detour.items, max_string=None, max_items=None)
     return Detour(_encodable(detour.key), detour.previous and _encodable(detour.previous), items)
 

@@ -39,7 +39,7 @@ from proxy.guard.model.replies import judge_reply, link_reply
 from proxy.guard.model.stored_replies import (
     StoredReply,
     is_stored,
-    storable,
+    note_shown,
     stored_conversation,
     stored_reply,
 )
@@ -296,10 +296,8 @@ class ModelTurn:
         elif self._fetches and stored and stored.lease and reply and reply.finished and reply.usage:
             await settle(visit, stored.lease, spent)
             stored.lease = None
-        if stored and reply and reply.usage:
-            stored.tokens = reply.usage.tokens
-        if stored and self.request.thread:
-            stored.provider_writes = [excerpt(one, 100) for one in self.request.provider_writes[:8]]
+        if stored:
+            stored.note_turn(self.request, reply)
         await check_pressure(visit)
         return stored
 
@@ -308,12 +306,8 @@ class ModelTurn:
             await link_reply(visit, self.request, shown)
         if self._is_stored and shown.id:
             await stored_reply(visit, shown.id)
-        if conversation := await stored_conversation(visit, self.request):
-            conversation.detour = None
-            conversation.withheld &= shown is not self.reply
-            conversation.tokens = shown.usage.tokens if shown.usage else conversation.tokens
-        if detour:
-            (await stored_reply(visit, detour.key)).detour = storable(detour)
+        if self.request.continues or detour:
+            await note_shown(visit, self.request, shown, detour, released=shown is self.reply)
 
     async def _commit(
         self, work: Callable[[Visit], Awaitable[object]], *, may_hold: bool = False
