@@ -24,6 +24,7 @@ class Item(Struct, frozen=True, gc=False):
     text: str = ""
     call: Call | None = None  # the call itself, or the one that a result answers
     failed: bool | None = None  # only where the format has a flag for it
+    media: int = 0  # a hash of its images, sounds and files
 
 
 class Usage(Struct, frozen=True):

@@ -175,10 +175,12 @@ def _mark(history: list[Item], index: int, salt: str) -> int:
     if call and is_unique(call.id):
         # Without the text, which clients trim in old results.
         return _number(call.id, str(history[max(0, index - MOST_NEW_STEPS) : index].count(item)))
-    repeats = str(history[max(0, index - _LOOKBACK) : index].count(item))
+    repeats = 0
+    for other in history[max(0, index - _LOOKBACK) : index]:  # whatever their media, often dropped
+        repeats += other.text == item.text and other.call == call and other.role == item.role
     if call:
-        return _number(call.id, call.name, call.arguments, item.text, repeats, salt)
-    return _number(item.text, repeats, salt)
+        return _number(call.id, call.name, call.arguments, item.text, str(repeats), salt)
+    return _number(item.text, str(repeats), salt)
 
 
 def _came_again(call: Call | None, handed: Handed | None) -> bool:

@@ -55,7 +55,7 @@ async def read_history(visit: Visit, request: ModelRequest) -> None:
     for index, item in enumerate(steps):
         is_past = first_sight and index < len(steps) - _RECENT_STEPS
         if index not in results:
-            for finding in observe_user(run.watch, item.text, visit.rules):
+            for finding in observe_user(run.watch, item.text, visit.rules, item.media):
                 if not is_past:
                     await raise_signal(visit, finding, About(step="The answer to the user"))
             continue
@@ -81,7 +81,7 @@ def _result_of(
     else:
         use = use_of(call, "" if handed else request.description_of(call.name))
     effect = handed.effect if handed else effect_of(use, rules.tools).effect
-    result = Result(use, use.name or "a tool", effect, item.text, failed=False)
+    result = Result(use, use.name or "a tool", effect, item.text, failed=False, media=item.media)
     verdict = None
     if glob := rules.tools.contracts and first_match(rules.tools.contracts, use.names):
         contract = contract_named(rules.tools.contracts[glob], visit.guard.policy.contracts)

@@ -6,7 +6,7 @@ resends, keeps cookies and adds fields, and costs as much again.
 
 import asyncio
 import errno
-from collections.abc import AsyncIterable, AsyncIterator, Mapping
+from collections.abc import AsyncIterable, Mapping
 from typing import Self
 from urllib.parse import unquote
 
@@ -27,7 +27,6 @@ CONNECT_SECONDS = 10
 SILENCE_SECONDS = {"model": 600, "http": 60, "mcp": 300}  # where an upstream has no `timeout`
 LONGEST_FIELD = 64 * 1024
 _WORTH_COPYING = 64 * 1024  # of a body, so that it leaves in one piece with its header fields
-_PIECE = 1024 * 1024
 _CONNECTIONS_TRIED = 10
 _LOOKS = 10  # at an exchange, within its allowed silence
 _BODILESS = ("GET", "HEAD", "OPTIONS", "TRACE")
@@ -114,6 +113,7 @@ class Reply:
         self._content: aiohttp.StreamReader = EMPTY_PAYLOAD
         self._ahead = b""
         self._upload: asyncio.Task[None] | None = None
+        self._is_reusable = False
         self._moves = 0  # pieces sent and received
         self._is_awaited = True  # time that a slow agent takes is not the upstream's silence
         self._loop = asyncio.get_running_loop()
@@ -160,7 +160,8 @@ class Reply:
         """Stop the upstream's work. A `chunk` that is waiting raises UpstreamFailed."""
         if self._connection.protocol is not None:
             self._content.set_exception(ConnectionAbortedError())
-            self._end(is_whole=False)
+            self._is_reusable = False
+            self._end()
 
     def __enter__(self) -> Self:
         return self
@@ -181,10 +182,12 @@ class Reply:
         writer = StreamWriter(protocol, self._loop)
         await writer.write_headers(line, fields)
         if isinstance(body, bytes):
-            if len(body) > _WORTH_COPYING:
+            if is_large := len(body) > _WORTH_COPYING:
                 writer.send_headers()
+            # In one write, so that the loop reads an early refusal before it meets a reset.
             await writer.write(body, drain=False)
         else:
+            is_large = True
             writer.chunked = hdrs.TRANSFER_ENCODING in fields
             self._upload = asyncio.create_task(self._send_pieces(writer, body))
         head, content = await protocol.read()
@@ -195,6 +198,8 @@ class Reply:
         self.headers = reply_fields(head.headers)
         self.coding = ",".join(head.headers.getall(hdrs.CONTENT_ENCODING, ()))
         self._is_awaited = False
+        # A refusal may have come before the body was out, which TLS's buffers would hide.
+        self._is_reusable = head.code < 300 or not is_large
         content.on_eof(self._end)
 
     async def _send_pieces(self, writer: StreamWriter, pieces: AsyncIterable[bytes]) -> None:
@@ -221,13 +226,17 @@ class Reply:
         else:
             self._content.set_exception(TimeoutError())
 
-    def _end(self, is_whole: bool = True) -> None:
+    def _end(self) -> None:
         """Give the connection back, if both messages are through."""
         self._timer.cancel()
         if self._upload:
             self._upload.cancel()
         transport = self._connection.transport
-        if transport and is_whole and not (self._upload or transport.get_write_buffer_size()):
+        if (
+            transport
+            and self._is_reusable
+            and not (self._upload or transport.get_write_buffer_size())
+        ):
             self._connection.release()
             return
         if transport:
@@ -249,8 +258,6 @@ class Client:
                 fields[hdrs.TRANSFER_ENCODING] = "chunked"
         elif body or method not in _BODILESS:
             fields[hdrs.CONTENT_LENGTH] = str(len(body))
-            if len(body) > _PIECE:  # TLS would take it all at once, and hide how far it has got
-                body = _in_pieces(body)
         try:
             reply = Reply(target, await self._connect(target))
         except _FAILURES as error:
@@ -275,11 +282,6 @@ class Client:
                 return connection
             connection.close()  # what it said while idle would pass for the next answer
         raise ConnectionAbortedError
-
-
-async def _in_pieces(body: bytes) -> AsyncIterator[bytes]:
-    for start in range(0, len(body), _PIECE):
-        yield body[start : start + _PIECE]
 
 
 def _why_unreached(error: BaseException) -> str:

@@ -133,10 +133,11 @@ def _read_user_parts(history: History, parts: list[Json], unanswered: list[Call]
     for part in parts:
         if (answer := _get(part, "functionResponse")) is not None:
             answer = whole(answer, "`functionResponse`")
-            history.media += len(_repeated(answer.get("parts"), "`parts`"))
+            for medium in _repeated(answer.get("parts"), "`parts`"):
+                history.saw(medium)
             history.result(_answered(history, answer, unanswered), _output(answer.get("response")))
         elif _is_media(part):
-            history.media += 1
+            history.saw(part)
             spoke = True
         elif part.get("text") is not None:
             texts.append(string(part["text"], "A part's `text`"))

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from proxy.core.calls import Call, Item
+from proxy.core.triggers.sketches import short_hash
 from proxy.wire.shapes import json_text, objects, string
 
 _MEDIA = frozenset(
@@ -19,6 +20,7 @@ class History:
 
     def __init__(self) -> None:
         self.media = 0
+        self._media_hash = 0  # of what the next message or result holds
         self._items: list[Item] = []
         self._calls: dict[str, Call] = {}
         self._turn_text: list[str] = []
@@ -27,7 +29,18 @@ class History:
     def message(self, role: Literal["system", "user"], text: str) -> None:
         self.end_turn()
         if text or role == "user":
-            self._items.append(Item(role, text))
+            self._items.append(Item(role, text, None, None, self._media_hash))
+        self._media_hash = 0
+
+    def saw(self, medium: Any) -> None:
+        """An image, a sound or a file. It tells apart messages and results with the same text."""
+        self.media += 1
+        nodes = [medium]
+        for node in nodes:
+            if type(node) is str:
+                self._media_hash = short_hash(node, self._media_hash)
+            elif type(node) is dict:
+                nodes += [value for key, value in node.items() if key != "cache_control"]
 
     def aside(self, text: str) -> None:
         """Part of a model's turn that costs tokens, but that it didn't say to the user."""
@@ -48,7 +61,8 @@ class History:
 
     def result(self, call: Call, text: str, failed: bool | None = None) -> None:
         self.end_turn()
-        self._items.append(Item("result", text, call, failed))
+        self._items.append(Item("result", text, call, failed, self._media_hash))
+        self._media_hash = 0
 
     def end_turn(self) -> None:
         if self._turn_text:
@@ -70,7 +84,7 @@ class History:
         for part in objects(content, what):
             kind = string(part.get("type"), "A content part's `type`")
             if kind in _MEDIA:
-                self.media += 1
+                self.saw(part)
             elif kind in ("document", "search_result") and depth < 2:
                 texts.append(self._document_text(part, depth + 1))
             elif kind in ("text", "input_text", "output_text", "refusal") or "text" in part:
@@ -98,7 +112,7 @@ class History:
             return string(source.get("data"), "A document's `data`")
         if "content" in source:
             return self.text_of(source["content"], "A document's `content`", depth=depth)
-        self.media += 1
+        self.saw(source)
         return ""
 
 

@@ -144,6 +144,23 @@ async def test_a_request_that_timed_out_is_not_sent_on_afterwards(
     assert got.status == 504 and (await until(lambda: arrived))[0] < 30_000_000
 
 
+@pytest.mark.parametrize("encrypted", [False, True])
+async def test_a_refusal_that_comes_before_the_body_is_read_reaches_the_agent(
+    mayday, raw_upstream, tls, encrypted
+):
+    async def refuse(head, reader, writer):
+        writer.write(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    url = await raw_upstream(refuse, tls if encrypted else None)
+    m = await mayday(AT, url=url, timeout=60, process=True)
+    sent = [
+        await m.post(f"/r/{number}/crm/files/{number}", data=io.BytesIO(bytes(3_000_000)))
+        for number in range(10)
+    ]
+    assert sum(got.status == 413 for got in sent) >= 8  # a reset can always win the race
+
+
 async def test_a_trusted_certificate(mayday, tls):
     tool = await ScriptedTool().start(tls)
     m = await mayday(AT, url=tool.url, timeout=60, process=True)

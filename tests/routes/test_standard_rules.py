@@ -60,6 +60,7 @@ def test_an_answer_is_not_a_failing_tool(judge, line, status, failure):
         ({"retry-after": "Sunday, 15-Jan-78 08:00:00 GMT"}, 0),
         ({"retry-after": "Thursday, 15-Jan-71 08:00:00 GMT"}, 16071 * 86400),
         ({"retry-after": "Fri, 15 Jan 2027 07:00:30 GMT", "date": "Fri, 15 Jan 2027 07:00:00 GMT"}, 30),
+        ({"retry-after": "Fri, 15 Jan 2027 08:00:30 GMT", "date": "Fri, 15 Jan 2027 07:59:59 GMT"}, 30),
         ({"retry-after": "-1"}, None),
         ({"retry-after": "nan"}, None),
         ({"retry-after": "soon", "ratelimit": '"a";r=0;t=7'}, 7),

@@ -12,6 +12,7 @@ from proxy.core.routes.statuses import transport_outcome
 
 MAX_FIELD = 4096
 _SECONDS = re.compile(r"(\d{1,15}(?:\.\d{1,15})?)s?", re.ASCII)
+_DATE_LAG = 2  # `Date` is cut to whole seconds, and is a little old when it arrives
 _EPOCH = 10**9  # no one asks for a wait of 31 years
 _RFC_850_YEAR = re.compile(r"(?<=-[A-Za-z]{3}-)\d\d(?= )", re.ASCII)
 _AUTH_PARAMETER = re.compile(r'(?<![\w-])([\w-]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*))')
@@ -46,6 +47,8 @@ def by_headers(exchange: Exchange) -> Reading | None:
 def stated_delay(headers: Mapping[str, str], now: float) -> float | None:
     """Seconds to wait. Dates count from the server's own clock, which may differ from ours."""
     clock = _moment(headers.get("date", ""), now) or now
+    if 0 <= now - clock < _DATE_LAG:  # then the clocks agree, and ours is the finer one
+        clock = now
     if (delay := _retry_after(headers, clock)) is not None:
         return delay
     resets = [quota["t"] for quota in _spent_quotas(headers) if _is_count(quota.get("t"))]

@@ -64,7 +64,8 @@ def record(watch: Watch, result: Result, rules: Rules, now: float) -> None:
     watch.count += 1
     tool = short_hash(result.tool)
     call = short_hash(result.use.name + result.use.fingerprint)
-    identity = (call >> 16) << RESULT_BITS | short_hash(result.text, call) >> (32 - RESULT_BITS)
+    outcome = short_hash(result.text, call ^ result.media)
+    identity = (call >> 16) << RESULT_BITS | outcome >> (32 - RESULT_BITS)
     mark = _mark(watch.marks, identity, result)
     if result.failed:
         _add_failure(watch, result, tool, call, rules)

@@ -60,8 +60,9 @@ def observe_result(watch: Watch, result: Result, rules: Rules, now: float) -> li
     return findings[:1] + _run(ON_RESULT, rules, watch, result, rules, now)
 
 
-def observe_user(watch: Watch, text: str, rules: Rules) -> list[Finding]:
-    return _run(ON_USER, rules, watch, text, rules) if wording.hear(watch, text, rules) else []
+def observe_user(watch: Watch, text: str, rules: Rules, media: int = 0) -> list[Finding]:
+    is_unhappy = wording.hear(watch, text, rules, media)
+    return _run(ON_USER, rules, watch, text, rules) if is_unhappy else []
 
 
 def observe_answer(text: str, rules: Rules) -> list[Finding]:

@@ -25,6 +25,7 @@ class Result(Struct):
     error_class: str | None = None
     timeout: bool = False
     ref: str | None = None
+    media: int = 0  # a hash of its images, sounds and files
 
 
 class Hit(Struct, frozen=True):

@@ -39,14 +39,14 @@ _CLIENT_NOTE = re.compile(r"<system-reminder>.*?(?:</system-reminder>|$)", re.DO
 _NUMBER = re.compile(r"\d\d*")  # unlike `\d+`, it lets the search skip to a digit
 
 
-def hear(watch: Watch, text: str, rules: Rules) -> bool:
+def hear(watch: Watch, text: str, rules: Rules, media: int) -> bool:
     """Record a user's message, and say whether it was a correction or a question asked again."""
     said = _CLIENT_NOTE.sub("", text[:20_000]).strip()
-    if not said:
+    if not (said or media):
         return False
     start = said[:LONGEST_QUESTION].lower().replace("\u2019", "'")
-    # The same words about another order number are another question.
-    message = short_hash(" ".join(_NUMBER.findall(start))).to_bytes(4) + sketch(start)
+    # The same words about another order number, or picture, are another question.
+    message = short_hash(" ".join(_NUMBER.findall(start)), media).to_bytes(4) + sketch(start)
     again = any(
         old[:4] == message[:4] and overlap(old[4:], message[4:]) >= SAME_QUESTION
         for old in watch.said
