@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from proxy.config.rules import Budgets, WindowLimits
 from proxy.core.documents import digest
-from proxy.core.runs import SHARED, Run
+from proxy.core.runs import Run
 from proxy.core.signals import Gauge
 
 NANOS = 10**9
@@ -39,7 +39,7 @@ class Window(Struct, frozen=True, array_like=True, gc=False):
 
 def run_limits(run: Run, budgets: Budgets) -> Mapping[str, float]:
     """By dimension, of those that have one."""
-    if run.id == SHARED:
+    if run.is_shared:
         return {}
     limits = budgets.run.given
     if run.caps or run.extra:

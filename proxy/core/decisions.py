@@ -1,16 +1,12 @@
 """What a decision does to a signal. What it does to the run is in `guard.signals.desk`."""
 
-import re
-
 from msgspec import Struct
 
 from proxy.core.problems import Refusal
-from proxy.core.redaction import excerpt, redact
+from proxy.core.redaction import CONTROLS, excerpt, redact
 from proxy.core.signals import MOST_DECISIONS, BlockedCall, Decision, DecisionName, Signal
 
 LONGEST_NOTE = 2000
-
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Order(Struct, kw_only=True):
@@ -94,7 +90,7 @@ def record(signal: Signal, decision: Decision) -> None:
 
 def text_of(text: str | None) -> str | None:
     """Redacted and bounded. It keeps its lines and their indents, since it may be a snippet."""
-    text = trimmed(_CONTROLS.sub(" ", "\n".join(redact(text or "").splitlines())))
+    text = trimmed(CONTROLS.sub(" ", "\n".join(redact(text or "").splitlines())))
     return text[: LONGEST_NOTE - 1] + "…" if len(text) > LONGEST_NOTE else text or None
 
 

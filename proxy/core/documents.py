@@ -74,13 +74,17 @@ def digest(*parts: str | bytes) -> str:
     return hashed.hexdigest()
 
 
+def too_deep() -> TooLarge:
+    return TooLarge(f"The JSON is nested more than {MAX_DEPTH} levels deep.")
+
+
 def _parse_strictly(data: bytes | str, build: Any) -> Any:
     try:
         if isinstance(data, str):
             return _decoder(build).decode(data)
         return json.loads(data, object_pairs_hook=build)
     except RecursionError:
-        raise TooLarge(f"The JSON is nested more than {MAX_DEPTH} levels deep.") from None
+        raise too_deep() from None
     except BadInput:
         raise
     except ValueError as error:
@@ -110,7 +114,7 @@ def _check_depth(value: Any) -> None:
         ]
         if not level:
             return
-    raise TooLarge(f"The JSON is nested more than {MAX_DEPTH} levels deep.")
+    raise too_deep()
 
 
 def _whole_numbers(value: Any) -> Any:

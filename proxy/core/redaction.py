@@ -15,6 +15,7 @@ from proxy.core.credentials import Span, find, is_card_number, is_secret_name
 
 REDACTED = "[redacted]"
 ADDRESS = "[address]"
+CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # not tab or LF
 
 _SHORTEST_SECRET = 6  # anything shorter also turns up in ordinary text
 _SHORTEST_PASSING = 16  # local servers are given keys like "not-needed"
@@ -25,7 +26,6 @@ _ESCAPE_LAYERS = 3
 _ESCAPE = re.compile(r"""%[0-7][0-9A-Fa-f]|\\u[0-9A-Fa-f]{4}|\\["'\\/nrt]""")
 _ESCAPED_CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _ADDRESS = re.compile(
     r"(?<![\w.+%-])(?:[\w.+-]|%(?!40|2540)|(?<=\w)'(?=\w))++"
     r"(?:(?:@|%40|%2540|\\u0040)(?P<domain>(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,24}))?"
@@ -60,7 +60,7 @@ def excerpt(text: str, limit: int) -> str:
     for read in (limit + limit // 2, 4 * limit + 256):  # white space and secrets shrink
         line = " ".join(_redact_start(text, read).split())
         if not line.isprintable():
-            line = " ".join(_CONTROLS.sub(" ", line).split())
+            line = " ".join(CONTROLS.sub(" ", line).split())
         if len(line) > limit:
             break
         if len(text) <= read:

@@ -83,7 +83,7 @@ def _result_of(
     effect = handed.effect if handed else effect_of(use, rules.tools).effect
     result = Result(use, use.name or "a tool", effect, item.text, failed=False, media=item.media)
     verdict = None
-    if glob := rules.tools.contracts and first_match(rules.tools.contracts, use.names):
+    if glob := first_match(rules.tools.contracts, use.names):
         contract = contract_named(rules.tools.contracts[glob], visit.guard.policy.contracts)
         verdict = classify_result(item.text, effect == "write", contract, use.name)
     if verdict is None:

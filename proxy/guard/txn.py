@@ -165,11 +165,8 @@ class Records:
         lock, waiting = self._queues.get(queue) or (asyncio.Lock(), 0)
         self._queues[queue] = (lock, waiting + 1)
         try:
-            await lock.acquire()
-            try:
+            async with lock:
                 return await self._until_committed(work)
-            finally:
-                lock.release()
         finally:
             waiting = self._queues.pop(queue)[1] - 1
             if waiting:

@@ -31,7 +31,7 @@ class Visit:
         self.upstream = upstream
         self.is_new = False
         # A run keeps its first user and workflow, so that an agent can't change its own rules.
-        owner = caller if run.id == SHARED else run
+        owner = caller if run.is_shared else run
         self.user, self.workflow = owner.user, owner.workflow
         self.rules = guard.policy.rules_for(run.tenant, self.workflow)
         self.enforcing = self.rules.mode == "enforce"
@@ -46,7 +46,7 @@ class Visit:
         tenant, run_id = caller.tenant, caller.run or SHARED
         stored = await txn.load(keys.run(tenant, run_id), Run, rare=run_id.startswith("run_"))
         run = stored or Run(tenant=tenant, id=run_id, created_at=txn.now, updated_at=txn.now)
-        if run_id != SHARED:
+        if not run.is_shared:
             run.user = run.user or caller.user
             if not (run.open and run.is_stopped and (run.tokens or run.calls.count)):
                 run.workflow = run.workflow or caller.workflow  # never as a way out of a stop

@@ -80,13 +80,13 @@ class Incoming:
         if self._body is None:
             limit = limit or self.policy.limits.body_bytes
             chunks, size, declared = [], 0, self.request.content_length or 0
-            _check_size(declared, limit)
+            check_size(declared, limit)
             if declared > LARGE:  # only what arrives takes room, or a silent sender could fill it
                 self.room.check(declared, own=0, limit=self.policy.limits.buffered_bytes)
             while not self.request.content.at_eof():
                 chunks.append(await self.chunk())
                 size += len(chunks[-1])
-                _check_size(size, limit)
+                check_size(size, limit)
                 if size > LARGE:
                     self._take(size - self.taken)
             join = b"".join  # which lets other threads run while it copies
@@ -174,7 +174,7 @@ class Incoming:
         return response
 
 
-def _check_size(size: int, limit: int) -> None:
+def check_size(size: int, limit: int) -> None:
     if size > limit:
         raise TooLarge(f"The request's body is over the limit of {limit:,} bytes.")
 

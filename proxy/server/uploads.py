@@ -11,7 +11,7 @@ from typing import IO
 
 from proxy.core.errors import BadInput, TooLarge
 from proxy.core.problems import Refusal
-from proxy.server.incoming import Incoming
+from proxy.server.incoming import Incoming, check_size
 from proxy.wire.codings import Decoder
 from proxy.wire.http_bodies import (
     READABLE_BYTES,
@@ -46,7 +46,7 @@ class Upload:
 
     async def take(self) -> Body:
         coding = self._incoming.coding
-        self._check(self._incoming.request.content_length or 0)
+        check_size(self._incoming.request.content_length or 0, self._limit)
         if coding and declares_fields(self._type):
             with suppress(BadInput):  # what can't be read is opaque to the rules, and goes on
                 self._decoder = Decoder(coding, self._incoming.policy.limits.decompressed_bytes)
@@ -75,7 +75,7 @@ class Upload:
         while self.size - before <= enough and (chunk := await self._incoming.chunk()):
             chunks.append(chunk)
             self.size += len(chunk)
-            self._check(self.size)
+            check_size(self.size, self._limit)
         data = b"".join(chunks)
         if self._decoder:
             await asyncio.to_thread(self._check_unpacked, self._decoder, data)
@@ -88,10 +88,6 @@ class Upload:
             raise
         except BadInput:
             self._decoder = None
-
-    def _check(self, size: int) -> None:
-        if size > self._limit:
-            raise TooLarge(f"The request's body is over the limit of {self._limit:,} bytes.")
 
     def _keep(self, data: bytes, hashed: BodyDigest) -> None:
         hashed.update(data)

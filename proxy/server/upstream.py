@@ -87,14 +87,17 @@ class Target:
         return contract_for(self.upstream.contract, self.upstream.url, self._contracts)
 
     def url(self, raw_path: str) -> str:
-        return f"{self.origin.url.origin()}{self.locate(raw_path, '').partition('?')[0]}"
+        return f"{self.origin.url.origin()}{self._path_to(raw_path)}"
 
     def locate(self, raw_path: str, query: str) -> str:
         """The target of a request line."""
-        path = self._prefix + raw_path if raw_path else self._path
+        path = self._path_to(raw_path)
         if own := self._query:
             query = f"{own}&{query}" if query else own
         return f"{path}?{query}" if query else path
+
+    def _path_to(self, raw_path: str) -> str:
+        return self._prefix + raw_path if raw_path else self._path
 
 
 class Reply:

@@ -28,7 +28,7 @@ from proxy.wire.shapes import (
     wrong,
 )
 
-_CANNOT_WRITE = re.compile(r"|custom|(?:\w+:)?(?:web|file)_search\w*")
+_CANNOT_WRITE = re.compile(r"|function|custom|(?:\w+:)?(?:web|file)_search\w*")
 _STREAM_OPTIONS = re.compile(rb'"stream_options"\s*:\s*(null|\{[^{}]{0,500}\})')
 
 
@@ -99,7 +99,7 @@ def forces_call(choice: Any) -> bool:
 
 
 def _can_write(kind: str) -> bool:
-    return kind != "function" and not _CANNOT_WRITE.fullmatch(kind)
+    return not _CANNOT_WRITE.fullmatch(kind)
 
 
 def _read_history(messages: list[Json]) -> History:

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from proxy.core.documents import parse_exact
+from proxy.core.documents import parse, parse_exact
 from proxy.core.errors import BadInput, TooLarge
 from proxy.wire.shapes import dump
 from proxy.wire.sse import Event
@@ -103,10 +103,10 @@ def member(message: Message, name: str) -> dict[str, Any]:
 
 
 def read_reply(body: bytes) -> Any:
-    """None if it is not JSON. It may be written out again, so no integer is rounded."""
+    """None if it is not JSON."""
     try:
-        return json.loads(body)
-    except (ValueError, RecursionError):
+        return parse(body)
+    except BadInput:
         return None
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import orjson
 
-from proxy.core.documents import MAX_DEPTH, parse
-from proxy.core.errors import BadInput, TooLarge
+from proxy.core.documents import parse, too_deep
+from proxy.core.errors import BadInput
 
 Json = dict[str, Any]
 
@@ -95,7 +95,7 @@ def dump(value: Any) -> bytes:
         try:
             return json.dumps(value, separators=(",", ":")).encode()
         except RecursionError:
-            raise _too_deep() from None
+            raise too_deep() from None
 
 
 def json_text(value: Any) -> str:
@@ -128,7 +128,3 @@ def model_of(document: Json, path: str) -> str:
 
 def with_model(path: str, model: str) -> str:
     return _MODEL_IN_PATH.sub(lambda _: model.removeprefix("models/"), path, count=1)
-
-
-def _too_deep() -> TooLarge:
-    return TooLarge(f"The JSON is nested more than {MAX_DEPTH} levels deep.")

@@ -10,7 +10,7 @@ from proxy.core.routes.exchange import Exchange, members
 from proxy.core.routes.headers import by_headers
 from proxy.core.routes.outcomes import UNCERTAIN, Reading, verdict_of
 from proxy.core.routes.records import HttpReply, HttpRequest, Verdict
-from proxy.core.routes.statuses import status_outcome, transport_outcome
+from proxy.core.routes.statuses import status_outcome, transport_outcome, was_never_sent
 
 _DENIAL = re.compile(rb'"(?:(?:ok|success)"\s*:\s*false|error")')
 _ENVELOPE = {"error", "error_description", "message", "code", "status", "request_id"}
@@ -38,7 +38,7 @@ def classify_http(
 def classify_transport(error: str, writes: bool) -> Verdict:
     """A failure with no reply, named by its RFC 9209 token."""
     outcome = transport_outcome(error)
-    unsent = outcome not in (*UNCERTAIN, "failed")
+    unsent = was_never_sent(error)
     evidence = f"{error}, so nothing was sent" if unsent else error
     verdict = verdict_of(Reading(outcome, f"The request met {evidence}", error), writes)
     verdict.timeout = error.endswith("_timeout")

@@ -61,6 +61,10 @@ def status_outcome(status: int, writes: bool) -> str:
     return _STATUSES.get(status) or _CLASSES.get(status // 100, "uncertain")
 
 
+def was_never_sent(error: str) -> bool:
+    return error in _NEVER_SENT
+
+
 def transport_outcome(error: str) -> str:
     if error == "http_response_body_size":  # the same request would get the same answer
         return "failed"

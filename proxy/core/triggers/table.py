@@ -71,7 +71,7 @@ def observe_answer(text: str, rules: Rules) -> list[Finding]:
 
 def check_retry(watch: Watch, use: ToolUse, tool: str, rules: Rules) -> list[Finding]:
     """Judge a call against earlier failures, before it is let through. Changes nothing."""
-    return _run(ON_CALL, rules, watch, use, tool, rules) if watch.aims or watch.streaks else []
+    return _run(ON_CALL, rules, watch, use, tool, rules)
 
 
 def check_confidence(confidence: float, tool: str | None, rules: Rules) -> list[Finding]:

@@ -55,24 +55,24 @@ class TokenCounter:
             return sum(map(_estimate, texts))
         total, size, known, missed = 0, 0, self._recent.get, []
         for text in texts:
-            if (tokens := known(hash(text) ^ len(text))) is not None:
+            if (tokens := known(key := hash(text) ^ len(text))) is not None:
                 total += tokens
-            elif (tokens := self._older.get(hash(text) ^ len(text))) is not None:
-                total += self._note(text, tokens)
+            elif (tokens := self._older.get(key)) is not None:
+                total += self._note(key, tokens)
             elif size + len(text) <= _MOST_INLINE:
                 size += len(text)
-                total += self._note(text, len(encoding.encode_ordinary(text)))
+                total += self._note(key, _encode(encoding, text))
             else:
-                missed.append(text)
+                missed.append((key, text))
         if missed:
-            counts = await asyncio.to_thread(_encode_all, encoding, missed)
-            total += sum(self._note(text, counts[text]) for text in missed)
+            counts = await asyncio.to_thread(_encode_all, encoding, dict(missed))
+            total += sum(self._note(key, counts[key]) for key, _ in missed)
         return total
 
-    def _note(self, text: str, tokens: int) -> int:
+    def _note(self, key: int, tokens: int) -> int:
         if len(self._recent) >= _GENERATION:
             self._older, self._recent = self._recent, {}
-        self._recent[hash(text) ^ len(text)] = tokens
+        self._recent[key] = tokens
         return tokens
 
     def _load(self) -> None:
@@ -107,8 +107,8 @@ def _estimate(text: str) -> int:
     return (size + 3) // 4
 
 
-def _encode_all(encoding: Encoding, texts: list[str]) -> dict[str, int]:
-    return {text: _encode(encoding, text) for text in set(texts)}
+def _encode_all(encoding: Encoding, texts: dict[int, str]) -> dict[int, int]:
+    return {key: _encode(encoding, text) for key, text in texts.items()}
 
 
 def _encode(encoding: Encoding, text: str) -> int:

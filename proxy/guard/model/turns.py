@@ -306,8 +306,7 @@ class ModelTurn:
             await link_reply(visit, self.request, shown)
         if self._is_stored and shown.id:
             await stored_reply(visit, shown.id)
-        if self.request.continues or detour:
-            await note_shown(visit, self.request, shown, detour, released=shown is self.reply)
+        await note_shown(visit, self.request, shown, detour, released=shown is self.reply)
 
     async def _commit(
         self, work: Callable[[Visit], Awaitable[object]], *, may_hold: bool = False
