@@ -144,7 +144,7 @@ async def test_a_request_is_freed_when_it_ends_and_not_at_some_later_collection(
         for path in (CHAT, "/crm/refund", *["/desk", "/crm/orders"] * 3):
             for text in (CALL % '"arguments": {}', '{"amount": 99}', "{", many(3_000_000)):
                 await post(m, f"/r/other{path}", text)
-        await m.get("/healthz")
-        assert not any(type(one) in (Incoming, ModelTurn) for one in gc.get_objects())
+        # A worker thread may let go of the last one a moment later. A cycle never would.
+        await until(lambda: not any(type(one) in (Incoming, ModelTurn) for one in gc.get_objects()))
     finally:
         gc.enable()
