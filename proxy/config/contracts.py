@@ -89,6 +89,13 @@ def _about_the_request(conditions: Conditions) -> Conditions:
     return conditions
 
 
+def _checked_argument(name: str) -> str:
+    if not name.strip() or name.startswith(("$", "request.body.", "request.query.")):
+        raise ValueError(f"{name!r} is not an argument's name, such as order_id or total.amount")
+    return name
+
+
+ArgumentName = Annotated[str, AfterValidator(_checked_argument)]
 Place = Annotated[str, AfterValidator(_checked_place)]
 Places = Annotated[list[Place], BeforeValidator(_listed)]
 Texts = Annotated[list[str], BeforeValidator(_listed)]
@@ -147,6 +154,9 @@ class Contract(Block):
     reads: Requests = Field([], description='Tool names or "METHOD /path" that change nothing.')
     writes: Requests = Field([], description="Those that do, whatever their method or name.")
     idempotency_key: Places = Field([], description="Where a key that the API honours stands.")
+    identity: Annotated[list[ArgumentName], BeforeValidator(_listed)] = Field(
+        [], description="The arguments that make two writes the same, however else they differ."
+    )
     failed_when: Matches = Field([], description="What marks a failure inside a 2xx or a result.")
     code: Places = Field([], description="Where the error code stands, most specific first.")
     code_pattern: str | None = Field(None, description="A regex whose group cuts the code out.")

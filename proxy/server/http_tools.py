@@ -64,6 +64,7 @@ def _attempt(incoming: Incoming, request: ToolRequest) -> Attempt:
         upstream=incoming.target.name,
         tool=request.group,
         identity=request.identity,
+        former_identity=request.former_identity,
         path=plain_path(request.http.path),
         credentials=request.credentials,
         idempotency_key=idempotency_key(contract, request.http),

@@ -7,7 +7,6 @@ from typing import Self
 from msgspec.structs import replace
 
 from proxy.core.calls import ToolUse
-from proxy.core.documents import digest
 from proxy.core.routes import Verdict, classify_mcp, classify_transport
 from proxy.core.uses import fingerprint_of
 from proxy.guard.links import named_run
@@ -55,11 +54,13 @@ class McpCall:
             if guard.policy.rules_for(caller.tenant, caller.workflow).mode != "shadow":
                 raise
             use = ToolUse(request.tool, {}, fingerprint_of(request.arguments), opaque=True)
+        identity, former = mcp.identities(upstream, incoming.path, use, incoming.target.contract)
         attempt = Attempt(
             use=use,
             upstream=upstream,
             tool=request.tool,
-            identity=digest(upstream, incoming.path, request.tool, use.fingerprint),
+            identity=identity,
+            former_identity=former,
             credentials=credentials_of(joined(incoming.headers), pairs_in(incoming.query)),
         )
         if request.continues is not None:

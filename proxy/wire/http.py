@@ -12,8 +12,9 @@ from proxy.core.calls import ToolUse
 from proxy.core.credentials import is_secret_name
 from proxy.core.documents import digest
 from proxy.core.effects.http import SAFE_METHODS
+from proxy.core.identity import declared_identity, without_keys
 from proxy.core.routes import HttpRequest, contract_effect
-from proxy.wire.http_bodies import Body, Pairs, fields_of, in_order, pairs_in
+from proxy.wire.http_bodies import Body, Pairs, body_of, fields_of, in_order, pairs_in, pairs_of
 
 _OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
 # These say what a request does, or to what, so they count among its arguments.
@@ -33,6 +34,7 @@ class ToolRequest(Struct):
     use: ToolUse
     http: HttpRequest  # `writes` is for the caller to set, from the policy
     identity: str  # the same for "the same write"
+    former_identity: str | None  # of all its arguments, where that differs
     group: str  # `crm POST /accounts/{id}`: one tool, whatever it is aimed at
     credentials: str  # a digest
 
@@ -80,10 +82,13 @@ def read_request(
         contract_effect=contract_effect(contract, http) if meant == method else None,
         opaque=body.opaque or split,
     )
+    identity = digest(upstream, meant, path, _same_write(contract, given, body) or fingerprint)
+    former = digest(upstream, meant, path, fingerprint)
     return ToolRequest(
         use=use,
         http=http,
-        identity=digest(upstream, meant, path, fingerprint),
+        identity=identity,
+        former_identity=None if former == identity else former,
         group=f"{upstream} {meant} {_without_ids(path)}",
         credentials=credentials_of(headers, pairs),
     )
@@ -92,6 +97,20 @@ def read_request(
 def plain_path(path: str) -> str:
     """Without the doubled and trailing slashes that most servers overlook."""
     return "/" + "/".join(filter(None, path.split("/")))
+
+
+def _same_write(contract: Contract | None, given: Pairs, body: Body) -> str | None:
+    """None where every argument counts."""
+    query = fields_of(given)
+    if declared := declared_identity(contract, query, body.fields):
+        scope = [one for one in given if one[0] in _OF_THE_CALL or _SCOPE.fullmatch(one[0].lower())]
+        return digest(in_order(scope), declared)
+    kept_query = without_keys(query, contract, "request.query")
+    if (kept := without_keys(body.fields, contract)) != body.fields:
+        body = body_of(body.kind, kept)
+    elif kept_query == query:
+        return None
+    return digest(in_order(pairs_of(kept_query)), body.identity)
 
 
 def _meant_method(method: str, headers: Mapping[str, str], pairs: Pairs) -> str:

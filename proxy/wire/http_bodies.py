@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.core.documents import canonical, digest, parse_exact
 from proxy.core.errors import BadInput, TooLarge
@@ -28,6 +29,8 @@ class Body(Struct, frozen=True):
     document: Any  # JSON, a form's fields, or text. None for an empty body
     identity: str
     opaque: bool = False  # it may have fields, and they could not be read
+    kind: str = ""  # json, form or multipart, where its fields were read
+    fields: Any = None  # those that `identity` stands for
 
 
 class BodyDigest:
@@ -62,12 +65,11 @@ def read_body(data: bytes, content_type: str, coding: str) -> Body:
     hashed = BodyDigest(content_type)
     hashed.update(data)
     try:
-        document, identity = _read(data, content_type)
+        return _read(data, content_type) or Body(_text(data), hashed.value)
     except TooLarge:
         raise
     except ValueError:
         return Body(None, hashed.value, opaque=True)
-    return Body(document, identity or hashed.value)
 
 
 def large_body(hashed: BodyDigest, start: bytes, content_type: str, coding: str) -> Body:
@@ -98,11 +100,21 @@ def fields_of(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return {name: same[0] if len(same) == 1 else same for name, same in found.items()}
 
 
-def _read(data: bytes, content_type: str) -> tuple[Any, str | None]:
+def pairs_of(fields: dict[str, Any]) -> Pairs:
+    """The reverse of `fields_of`."""
+    lists = ((name, one if isinstance(one, list) else [one]) for name, one in fields.items())
+    return [(name, value) for name, values in lists for value in values]
+
+
+def body_of(kind: str, fields: Any) -> Body:
+    ordered = canonical(fields) if kind == "json" else in_order(pairs_of(fields))
+    return Body(fields, digest(kind, ordered), kind=kind, fields=fields)
+
+
+def _read(data: bytes, content_type: str) -> Body | None:
     media_type = _media_type(content_type)
     if _is_json(media_type):
-        document = parse_exact(data)
-        return document, digest("json", canonical(document))
+        return body_of("json", parse_exact(data))
     if _JSON_START.match(data):  # many servers read JSON whatever it is called
         try:
             document = parse_exact(data)
@@ -110,17 +122,15 @@ def _read(data: bytes, content_type: str) -> tuple[Any, str | None]:
             if media_type == _FORM:
                 raise
         else:
-            identity = digest("json", canonical(document))
+            body = body_of("json", document)
             if media_type == _FORM and (hidden := _fields_inside(data)):
-                return [document, hidden], identity
-            return document, identity
+                return replace(body, document=[document, hidden])
+            return body
     if media_type == _FORM:
-        pairs = _form(data)
-        return fields_of(pairs), digest("form", in_order(pairs))
+        return body_of("form", fields_of(_form(data)))
     if media_type == "multipart/form-data":
-        pairs = _parts(data, _boundary(content_type))
-        return fields_of(pairs), digest("multipart", in_order(pairs))
-    return _text(data), None
+        return body_of("multipart", fields_of(_parts(data, _boundary(content_type))))
+    return None
 
 
 def _form(data: bytes) -> Pairs:

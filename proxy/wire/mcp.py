@@ -5,8 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from proxy.core.documents import parse, parse_exact
+from proxy.config.contracts import Contract
+from proxy.core.calls import ToolUse
+from proxy.core.documents import digest, parse, parse_exact
 from proxy.core.errors import BadInput, TooLarge
+from proxy.core.identity import declared_identity, without_keys
+from proxy.core.uses import fingerprint_of
 from proxy.wire.shapes import dump
 from proxy.wire.sse import Event
 
@@ -79,6 +83,17 @@ def tool_request(message: Message) -> ToolRequest | None:
     goes_on = state is not None or params.get("inputResponses") is not None
     continues = (state if isinstance(state, str) else "") if goes_on else None
     return ToolRequest(message["id"], params["name"], params.get("arguments"), continues)
+
+
+def identities(
+    upstream: str, path: str, use: ToolUse, contract: Contract | None
+) -> tuple[str, str | None]:
+    """What is the same for "the same write"; and that of all its arguments, where it differs."""
+    same = declared_identity(contract, use.arguments)
+    if same is None and (kept := without_keys(use.arguments, contract)) != use.arguments:
+        same = fingerprint_of(kept)
+    whole = digest(upstream, path, use.name, use.fingerprint)
+    return (digest(upstream, path, use.name, same), whole) if same else (whole, None)
 
 
 def is_request(message: Message) -> bool:

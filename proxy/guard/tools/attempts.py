@@ -26,6 +26,8 @@ class Attempt(Struct, kw_only=True):
     upstream: str
     tool: str  # the name to group by: `crm POST /accounts/{id}`, or an MCP tool's name
     identity: str  # a digest that is the same for "the same write", or the same read
+    # What earlier releases knew this request by, if that differs: every argument counted.
+    former_identity: str | None = None
     path: str | None = None  # decoded, as the vendor sees it; None on MCP
     credentials: str = ""  # a digest
     idempotency_key: str | None = None  # only where the contract honours it
