@@ -149,6 +149,18 @@ class Policy(ReviewSettings):
             self._merged[entry, workflow] = Rules.model_validate(merged)
         return self._merged[entry, workflow]
 
+    def rules_while_stopped(self, tenant: str, workflow: str | None) -> Rules:
+        """For a workflow that was named during a stop, which it may tighten and not loosen."""
+        return _tightened(self.rules_for(tenant, workflow), [self.rules_for(tenant)])
+
+    def rules_unverified(self, tenant: str, workflow: str | None) -> Rules:
+        """For a run whose record can't be read, so that it may be of any workflow."""
+        names = [None, *self.defaults.workflows, *(self.tenant(tenant) or _ONLY_TENANT).workflows]
+        rules = self.rules_for(tenant, workflow)
+        if len(names) == 1:
+            return rules
+        return _tightened(rules, [self.rules_for(tenant, name) for name in names])
+
     def over(self, preset: Defaults) -> "Policy":
         """A copy whose `defaults` are merged over the preset's."""
         blocks = (b.model_dump(exclude_unset=True, by_alias=True) for b in (preset, self.defaults))
@@ -175,6 +187,28 @@ class Policy(ReviewSettings):
 
 
 _ONLY_TENANT = Tenant()
+
+
+def _tightened(rules: Rules, others: list[Rules]) -> Rules:
+    """The strictest of each key that says what a stopped run may do. The tenant's come first."""
+    every = [rules, *others]
+    tools = {
+        "read": others[0].tools.read,
+        "final": others[0].tools.final,
+        "write": list({glob: None for one in every for glob in one.tools.write}),
+    }
+    paused: dict[str, Any] = {
+        name: min(getattr(one.paused, name) for one in every) for name in ("reads", "model_calls")
+    }
+    if any(one.paused.final_answer == "replace" for one in every):
+        paused["final_answer"] = "replace"
+    return rules.model_copy(
+        update={
+            "mode": "shadow" if all(one.mode == "shadow" for one in every) else "enforce",
+            "tools": rules.tools.model_copy(update=tools),
+            "paused": rules.paused.model_copy(update=paused),
+        }
+    )
 
 
 def _merge(under: Any, over: Any) -> Any:

@@ -105,7 +105,12 @@ def group(name: str) -> str:
     return f"group/{name}"
 
 
-def catalog(upstream: str) -> str:
+def catalog(tenant: str, upstream: str) -> str:
+    return f"t/{tenant}/catalog/{upstream}"
+
+
+def shared_catalog(upstream: str) -> str:
+    """Where the first release kept one catalog for all tenants. It is no longer written."""
     return f"catalog/{upstream}"
 
 

@@ -49,7 +49,7 @@ class McpCall:
         """Raises a Refusal, or StoreUnavailable."""
         guard, caller, upstream = incoming.guard, incoming.caller, incoming.target.name
         try:
-            use = await use_at_endpoint(guard, upstream, request.tool, request.arguments)
+            use = await use_at_endpoint(guard, caller, upstream, request.tool, request.arguments)
         except StoreUnavailable:
             if guard.policy.rules_for(caller.tenant, caller.workflow).mode != "shadow":
                 raise

@@ -165,7 +165,8 @@ class Exchange:
     async def _learn(self, tools: Any) -> None:
         if isinstance(tools, list):
             with suppress(StoreUnavailable):  # until the next list, its names will have to do
-                await learn_tools(self._incoming.guard, self._incoming.target.name, tools)
+                incoming = self._incoming
+                await learn_tools(incoming.guard, incoming.caller, incoming.target.name, tools)
 
 
 def _mark(incoming: Incoming, event_id: bytes) -> Mark:

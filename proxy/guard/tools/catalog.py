@@ -1,4 +1,4 @@
-"""What MCP servers say of their tools, shared through the store."""
+"""What MCP servers say of their tools, kept for each tenant."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,6 +12,7 @@ from proxy.core.routes import contract_tool_effect
 from proxy.core.runs import latest
 from proxy.core.uses import DESCRIPTION_KEPT, KnownTool, bound_for, fingerprint_of, use_of
 from proxy.guard import keys
+from proxy.guard.callers import Caller
 from proxy.guard.guard import Guard
 from proxy.guard.txn import Txn
 from proxy.guard.visit import Visit
@@ -21,7 +22,7 @@ MOST_TOOLS = 2000
 Catalog = dict[str, KnownTool]
 
 
-async def learn_tools(guard: Guard, upstream: str, tools: Iterable[Any]) -> None:
+async def learn_tools(guard: Guard, caller: Caller, upstream: str, tools: Iterable[Any]) -> None:
     """`tools` is one page of a `tools/list` result."""
     learned: Catalog = {}
     for tool in tools:
@@ -34,17 +35,24 @@ async def learn_tools(guard: Guard, upstream: str, tools: Iterable[Any]) -> None
                 hint if isinstance(hint, bool) else None,
             )
 
+    key = keys.catalog(caller.tenant, upstream)
+
     async def work(txn: Txn) -> None:
-        known = await txn.load(keys.catalog(upstream), Catalog) or {}
+        known = await _catalog(guard, txn, caller.tenant, upstream)
         catalog = dict(latest([*(known | learned).items()], MOST_TOOLS))
         # Naming its lists has it written even if unchanged, which renews its expiry.
-        txn.put(keys.catalog(upstream), catalog, guard.kept_until(txn.now), {})
+        txn.put(key, catalog, guard.kept_until(txn.now), {})
 
-    await guard.records.transact(keys.catalog(upstream), work)
+    await guard.records.transact(key, work)
 
 
-async def use_at_endpoint(guard: Guard, upstream: str, tool: str, arguments: Any) -> ToolUse:
-    known = (await guard.records.get(keys.catalog(upstream), Catalog) or {}).get(tool)
+async def use_at_endpoint(
+    guard: Guard, caller: Caller, upstream: str, tool: str, arguments: Any
+) -> ToolUse:
+    async def work(txn: Txn) -> Catalog:
+        return await _catalog(guard, txn, caller.tenant, upstream)
+
+    known = (await guard.records.transact(keys.new_id("op"), work)).get(tool)
     arguments = {} if arguments is None else arguments
     return ToolUse(
         tool,
@@ -65,7 +73,7 @@ async def uses_in_reply(visit: Visit, calls: list[Call], request: ModelRequest) 
     if not (uses and guard.mcp_upstreams):
         return uses
     catalogs = {
-        name: await visit.txn.load(keys.catalog(name), Catalog) or {}
+        name: await _catalog(guard, visit.txn, visit.run.tenant, name)
         for name in guard.mcp_upstreams
     }
     for index, use in enumerate(uses):
@@ -79,6 +87,16 @@ async def uses_in_reply(visit: Visit, calls: list[Call], request: ModelRequest) 
                 contract_effect=_by_contract(guard, bound.upstream, bound.tool),
             )
     return uses
+
+
+async def _catalog(guard: Guard, txn: Txn, tenant: str, upstream: str) -> Catalog:
+    if (own := await txn.load(keys.catalog(tenant, upstream), Catalog)) is not None:
+        return own
+    shared = await txn.load(keys.shared_catalog(upstream), Catalog, rare=True) or {}
+    if len(guard.policy.tenants) <= 1 and "*" not in guard.policy.tenants:
+        return shared
+    # Any tenant may have taught it, so it is believed only where it says that a tool writes.
+    return {name: KnownTool("", False) for name, one in shared.items() if one.read_only is False}
 
 
 def _by_contract(guard: Guard, upstream: str, tool: str) -> Effect | None:
