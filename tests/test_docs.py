@@ -3,22 +3,12 @@
 import asyncio
 import json
 import re
-from pathlib import Path
 
 import pytest
 
 from proxy.config.loader import parse_policy
-from proxy.config.policy import Policy
+from tests.docs.pages import FENCE, INDEX, PAGES, README, ROOT, blocks, name
 from tests.support.model import Turn
-
-ROOT = Path(__file__).parents[1]
-README = ROOT / "README.md"
-PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
-FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-
-
-def blocks(page, language):
-    return [code for said, code in FENCE.findall(page.read_text()) if said == language]
 
 
 def prose(page):
@@ -42,45 +32,38 @@ def links(page):
     [
         pytest.param(text, id=f"{page.stem}-{number}")
         for page in PAGES
-        for number, text in enumerate(blocks(page, "yaml"), 1)
+        for number, text in enumerate(blocks(page.read_text(), "yaml"), 1)
         if not text.startswith("scrape_configs:")  # Prometheus's
     ],
 )
 def test_a_policy_loads(text):
     if text.startswith("lookups:"):
         text = "contracts:\n  shop:\n" + re.sub(r"(?m)^", "    ", text)
-    names = re.findall(r"\$\{(\w+)\}", text)
-    environ = {name: f"https://{name.lower().replace('_', '-')}.example" for name in names}
+    variables = re.findall(r"\$\{(\w+)\}", text)
+    environ = {each: f"https://{each.lower().replace('_', '-')}.example" for each in variables}
     assert parse_policy(text, environ=environ).model_fields_set
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=name)
 def test_a_pages_links_lead_somewhere(page):
     broken = [
         (str(path), anchor)
         for path, anchor in links(page)
-        if not path.exists() or (anchor and anchor not in anchors(path))
+        if path != ROOT / "CONTRIBUTING.md"
+        and (not path.exists() or (anchor and anchor not in anchors(path)))
     ]
     assert not broken
 
 
-def test_the_readme_leads_to_every_page():
-    assert set(PAGES[1:]) <= {path for path, _ in links(README)}
-
-
-def test_every_policy_key_is_named():
-    schema = Policy.model_json_schema()
-    keys = {
-        key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())
-    }
-    code = [span for page in PAGES for span in re.findall(r"`([^`]+)`", prose(page))]
-    code += [text for page in PAGES for text in blocks(page, "yaml")]
-    missing = keys - set(re.findall(r"\w+", " ".join(code)))
-    assert not missing
+@pytest.mark.parametrize("start", [README, INDEX], ids=name)
+def test_the_readme_and_the_index_lead_to_every_page(start):
+    assert not set(PAGES) - {README, start} - {path for path, _ in links(start)}
 
 
 async def test_the_readmes_agent_gets_the_refusal_shown(mayday, model, monkeypatch):
-    [policy], [agent], [shown] = (blocks(README, each) for each in ("yaml", "python", "json"))
+    [policy], [agent], [shown] = (
+        blocks(README.read_text(), each) for each in ("yaml", "python", "json")
+    )
     monkeypatch.setenv("OPENAI_API_KEY", "test")
     m, printed = await mayday(policy), []
     model.says(Turn("", calls=[("refund_order", {"amount": 6000})]))

@@ -88,13 +88,15 @@ class Measure(Block):
     """A number that is read from tools' results. The latest one counts."""
 
     name: Text = Field(description="What the reviewer is told it is, such as coverage.")
-    pattern: Pattern | None = Field(None, description="RE2; its first group is the number.")
-    field: Text | None = Field(None, description="Its dotted path in a JSON result.")
+    pattern: Pattern | None = Field(
+        None, description="An RE2 pattern whose first group is the number."
+    )
+    field: Text | None = Field(None, description="The number's dotted path in a JSON result.")
     tool: OneOrMore | None = Field(None, description="Read only these tools' results.")
     command: OneOrMore | None = Field(None, description="Read only these commands' results.")
-    below: Bound | None = Field(None, description="The gate closes under this.")
-    above: Bound | None = Field(None, description="The gate closes over this.")
-    required: bool = Field(False, description="It is also closed until a number has been seen.")
+    below: Bound | None = Field(None, description="Ask for approval if the number is under this.")
+    above: Bound | None = Field(None, description="Ask for approval if the number is over this.")
+    required: bool = Field(False, description="Also ask if no number has been seen yet.")
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -121,7 +123,7 @@ class ApprovalRule(Trigger):
     )
     measure: Measure | None = Field(None, description="A number from an earlier result.")
     reason: str = Field("The policy gates this call", description="Shown to the reviewer.")
-    route: str | None = Field(None, description="Who should hear of it.")
+    route: str | None = Field(None, description="The signal's route: who should decide.")
     severity: Severity = Field("medium", description="The signal's severity.")
 
     @model_validator(mode="after")
@@ -132,9 +134,15 @@ class ApprovalRule(Trigger):
 
 
 class ScopeCreep(Trigger):
-    files_percent: int = Field(150, ge=100, description="Of the plan's number of files.")
-    lines: int = Field(200, ge=0, description="Most changed lines in a file planned as small.")
-    planned_under: int = Field(50, ge=0, description="Planned lines under which a file is small.")
+    files_percent: int = Field(
+        150, ge=100, description="The most files to change, as a percentage of those planned."
+    )
+    lines: int = Field(
+        200, ge=0, description="The most lines to change in a file that was planned as small."
+    )
+    planned_under: int = Field(
+        50, ge=0, description="A file is small if fewer lines than this were planned."
+    )
 
 
 class OtherTenant(Trigger):

@@ -66,26 +66,34 @@ class Admin(Block):
         None, description="Where reviewers reach the inbox, for links. Default: `listen`."
     )
     reviewers: dict[str, Reviewer] = Field(
-        {}, description="By name. With none, one token is made and shown at start."
+        {}, description="Reviewers by name. With none, Mayday makes a token and prints it."
     )
 
 
 class Destination(Block):
-    webhook: Url | None = Field(None, repr=False, description="A URL to post the packet to.")
+    webhook: Url | None = Field(None, repr=False, description="A URL to post the signal to.")
     secret: Annotated[str, AfterValidator(_secret)] | None = Field(
-        None, repr=False, description="Signs the webhook, as Standard Webhooks says."
+        None, repr=False, description="Signs the webhook, following Standard Webhooks."
     )
     slack: Url | None = Field(None, repr=False, description="A Slack incoming webhook's URL.")
     command: Command | None = Field(
-        None, description="A program and its arguments. The packet is on its standard input."
+        None, description="A program and its arguments. It gets the signal on standard input."
     )
     timeout: float = Field(5, gt=0, le=600, description="Seconds that one attempt may take.")
-    group_after: int = Field(3, ge=1, description="Alike signals that each get their own message.")
+    group_after: int = Field(
+        3, ge=1, description="How many similar signals each get a message of their own."
+    )
     group_seconds: float = Field(
-        10, ge=0, le=3600, description="How long further ones are gathered. 0 never groups."
+        10,
+        ge=0,
+        le=3600,
+        description="How long to collect further ones into one message. 0 never groups.",
     )
     give_up_after: float = Field(
-        86400, ge=0, le=_YEAR, description="Seconds of failure before it is a dead letter."
+        86400,
+        ge=0,
+        le=_YEAR,
+        description="Seconds of failed attempts before a message is a dead letter.",
     )
 
     @model_validator(mode="after")
@@ -107,7 +115,9 @@ class Judgment(Block):
         None, description="Below the upstream's URL. Default: the format's usual one."
     )
     timeout: float = Field(30, gt=0, le=600, description="Seconds to wait for a draft.")
-    per_minute: int = Field(20, ge=1, description="The most drafts asked for in a minute.")
+    per_minute: int = Field(
+        20, ge=1, description="The most drafts a minute, across replicas. Further signals get none."
+    )
 
 
 class RoutingRow(Block):
@@ -126,18 +136,26 @@ class OnTimeout(Block):
     action: Literal["escalate", "close", "default"] = Field(
         description="Raise its severity, close its run, or take its questions' defaults."
     )
-    route: str | None = Field(None, description="Who hears of an escalation. Default: the same.")
+    route: str | None = Field(
+        None, description="The route of an escalated signal. Default: unchanged."
+    )
 
 
 class QuestionTimeout(Block):
-    shortest: float = Field(60, ge=0, le=_YEAR, description="Seconds that a person always gets.")
+    shortest: float = Field(
+        60, ge=0, le=_YEAR, description="A person always gets at least this many seconds to answer."
+    )
 
 
 class ReviewSettings(Block):
     """Top-level keys."""
 
     admin: Admin = Field(Admin(), description="The reviewers' listener, and who may use it.")
-    notify: dict[str, Destination] = Field({}, description="Where each route's signals are sent.")
+    notify: dict[str, Destination] = Field(
+        {},
+        description="Where to send signals, by signal route. Give one of `webhook`, `slack` and "
+        "`command`.",
+    )
     judgment: Judgment | None = Field(
         None, description="A model that drafts summaries and suggests routes. It decides nothing."
     )
@@ -146,10 +164,14 @@ class ReviewSettings(Block):
 class ReviewRules(Block):
     """Keys that a tenant or workflow may set."""
 
-    routing: list[RoutingRow] = Field([], description="Who hears. The last row that fits wins.")
-    on_timeout: OnTimeout | None = Field(None, description="For a stop that nobody attends to.")
+    routing: list[RoutingRow] = Field(
+        [], description="Picks each signal's route. The last row whose conditions all hold wins."
+    )
+    on_timeout: OnTimeout | None = Field(
+        None, description="What to do when nobody answers a signal that pauses or blocks."
+    )
     question_timeout: QuestionTimeout | None = Field(
-        None, description="Let a question's own timeout take its default."
+        None, description="Lets an agent's question take its default after the agent's own timeout."
     )
     resume_after_outage: bool = Field(
         False, description="Resolve an outage's signals when the upstream answers again."

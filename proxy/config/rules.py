@@ -24,7 +24,7 @@ class Spend(Block):
 
 class RunBudget(Spend):
     seconds: Seconds | None = Field(
-        None, description="Running time, less pauses and waits for the user."
+        None, description="Running time, not counting pauses or waits for the user."
     )
 
     @cached_property
@@ -51,7 +51,7 @@ class Budgets(Block):
     run: RunBudget = Field(RunBudget(), description="For each run.")
     tenant: Windows = Field(Windows(), description="For all of a tenant's runs.")
     user: Windows = Field(Windows(), description="For each `Mayday-User` of a tenant.")
-    tools: dict[str, ToolBudget] = Field({}, description="Calls, by tool name or glob.")
+    tools: dict[str, ToolBudget] = Field({}, description="Numbers of calls, by tool name or glob.")
     warn_at: float = Field(
         0.8, gt=0, le=1, description="The share of a budget that raises a signal."
     )
@@ -69,19 +69,27 @@ class Budgets(Block):
 class Tools(Block):
     """Globs over tool names, and over "upstream METHOD /path"."""
 
-    read: list[str] = Field([], description="Tools that change nothing.")
-    write: list[str] = Field([], description="Tools that do. This wins over `read`.")
-    final: list[str] = Field([], description="Pseudo-tools that only carry the final answer.")
-    low_trust: list[str] = Field([], description="Tools whose results others can write.")
-    high_risk: list[str] = Field([], description="Tools whose mistakes are costly.")
-    contracts: dict[str, str] = Field({}, description="The contract for a local tool's results.")
+    read: list[str] = Field([], description="Globs over tools that change nothing.")
+    write: list[str] = Field(
+        [], description="Globs over tools that change something. Wins over `read`."
+    )
+    final: list[str] = Field(
+        [], description="Globs over tools that only carry the agent's final answer."
+    )
+    low_trust: list[str] = Field(
+        [], description="Globs over tools whose results outsiders can write."
+    )
+    high_risk: list[str] = Field([], description="Globs over tools whose mistakes are costly.")
+    contracts: dict[str, str] = Field(
+        {}, description="The contract that reads a local tool's results, by glob."
+    )
 
 
 class Triggers(WatchTriggers, GateTriggers):
-    budget_warning: Trigger = Field(Trigger(), description="A run passes `warn_at`.")
-    decide: Trigger = Field(Trigger(), description="A tool's reply needs a person's decision.")
+    budget_warning: Trigger = Field(Trigger(), description="A run passes `warn_at` of its budget.")
+    decide: Trigger = Field(Trigger(), description="A reply takes the route `decide`.")
     outcome_unknown: Trigger = Field(
-        Trigger(), description="A write whose outcome is unknown is repeated."
+        Trigger(), description="The agent keeps repeating a write whose outcome is unknown."
     )
 
 
@@ -89,32 +97,39 @@ class Paused(Block):
     reads: Count = Field(10, description="Reads allowed in each pause.")
     model_calls: Count = Field(5, description="Model calls allowed in each pause.")
     final_answer: Literal["replace", "allow"] = Field(
-        "replace", description="Whether a paused run's final answer passes."
+        "replace", description="`replace` swaps a paused run's final answer for `message`."
     )
     on_blocked: Literal["hold", "error", "message"] = Field(
-        "hold", description="What the agent sees of a model call that can't go on."
+        "hold", description="What the agent gets when a model's reply is blocked."
     )
-    hold_seconds: Seconds = Field(300, description="How long a hold lasts before it is an error.")
-    keep_alive_seconds: float = Field(3, gt=0, description="Between keep-alives in a hold.")
+    hold_seconds: Seconds = Field(
+        300, description="How long a hold lasts before it becomes a refusal."
+    )
+    keep_alive_seconds: float = Field(
+        3, gt=0, description="The gap between keep-alives in a held stream."
+    )
     scope: Literal["run", "user", "tenant"] = Field(
-        "run", description="Whose writes a pause stops."
+        "run", description="Pause the run alone, or all runs of its user or tenant."
     )
     message: str = Field(
         "I have paused this task and asked a person to look at it.",
         min_length=1,
-        description="What the end user is told.",
+        description="The safe message: what the end user is told.",
     )
 
 
 class Wait(Block):
-    attempts: Count = Field(2, description="How often Mayday itself resends a read.")
-    seconds: Seconds = Field(10, description="The time it may spend on that.")
-    longest: Seconds = Field(3600, description="A longer wait, in seconds, goes to a person.")
+    attempts: Count = Field(2, description="How many times Mayday resends a read.")
+    seconds: Seconds = Field(10, description="How long it may keep resending.")
+    longest: Seconds = Field(
+        3600, description="If an upstream asks for more seconds than this, a person decides."
+    )
 
 
 class Inspect(Block):
     release: Literal["read", "reviewer"] = Field(
-        "read", description="What lets a write with an unknown outcome be sent again."
+        "read",
+        description="What lets the write be sent again: a read of its target, or only a reviewer.",
     )
 
 
@@ -122,18 +137,26 @@ class Rules(ReviewRules):
     mode: Literal["enforce", "shadow"] = Field(
         "enforce", description="`shadow` records what would be stopped, and stops nothing."
     )
-    budgets: Budgets = Field(Budgets(), description="A budget that isn't given has no limit.")
-    tools: Tools = Field(Tools(), description="What tools are, by name or glob.")
-    require_approval: list[ApprovalRule] = Field(
-        [], description="Calls that a person must approve."
+    budgets: Budgets = Field(
+        Budgets(), description="Limits on spending. A budget that isn't given has no limit."
     )
-    triggers: Triggers = Field(Triggers(), description="The rules that raise signals.")
+    tools: Tools = Field(
+        Tools(), description="What you know about tools that Mayday can't tell by itself."
+    )
+    require_approval: list[ApprovalRule] = Field(
+        [], description="Gates. A call that meets all of a gate's conditions needs approval."
+    )
+    triggers: Triggers = Field(
+        Triggers(), description="When to raise a signal. Each trigger also takes an `action`."
+    )
     paused: Paused = Field(Paused(), description="What a paused run may do, and what it sees.")
-    wait: Wait = Field(Wait(), description="Replies that may work later.")
-    inspect: Inspect = Field(Inspect(), description="Writes whose outcome is unknown.")
-    read_only: bool = Field(False, description="This work is not expected to write.")
-    high_risk: bool = Field(False, description="Mistakes in this work are costly.")
-    user_visible: bool = Field(False, description="An end user is waiting on this work.")
+    wait: Wait = Field(Wait(), description="What to do about a reply with the route `wait`.")
+    inspect: Inspect = Field(
+        Inspect(), description="What to do about a write whose outcome is unknown."
+    )
+    read_only: bool = Field(False, description="Any write raises `read_only_write`.")
+    high_risk: bool = Field(False, description="Mistakes are costly: turns on `low_confidence`.")
+    user_visible: bool = Field(False, description="An end user is waiting: turns on `timeout`.")
     fallback_model: str | None = Field(
-        None, description="A cheaper model for a run under budget pressure."
+        None, description="At `warn_at`, go on with this model instead of pausing."
     )

@@ -44,28 +44,33 @@ class Notice(Trigger):
 
 
 class SameError(Trigger):
-    count: int = Field(3, ge=2, le=MOST_REPEATS, description="Fire on this many alike errors.")
+    count: int = Field(3, ge=2, le=MOST_REPEATS, description="How many similar errors it takes.")
     similarity: float = Field(
         0.8, gt=0, le=1, description="The share of their words that two errors must have in common."
     )
 
 
 class ToolFailures(Trigger):
-    count: int = Field(4, ge=1, description="Fire when one tool fails this many times in a row.")
+    count: int = Field(4, ge=1, description="How many failures in a row it takes.")
 
 
 class MixedErrors(Trigger):
-    count: int = Field(3, ge=2, le=MOST_REPEATS, description="Classes of error from one call.")
+    count: int = Field(3, ge=2, le=MOST_REPEATS, description="How many kinds of error it takes.")
 
 
 class ToolHopping(Trigger):
-    count: int = Field(4, ge=2, le=MOST_REPEATS, description="Failures with no success between.")
-    tools: int = Field(3, ge=2, le=8, description="The fewest tools that they are spread over.")
+    count: int = Field(4, ge=2, le=MOST_REPEATS, description="How many failures in a row it takes.")
+    tools: int = Field(3, ge=2, le=8, description="The fewest different tools among them.")
 
 
 class NoProgress(Trigger):
-    count: int = Field(8, ge=2, description="Steps that failed or brought nothing new.")
-    window: int = Field(16, ge=2, le=LONGEST_WINDOW, description="Among this many latest steps.")
+    count: int = Field(8, ge=2, description="How many such steps it takes.")
+    window: int = Field(
+        16,
+        ge=2,
+        le=LONGEST_WINDOW,
+        description="How many of the latest steps to look at. Default: twice `count`.",
+    )
 
     @model_validator(mode="after")
     def _window_holds_count(self) -> Self:
@@ -77,9 +82,15 @@ class NoProgress(Trigger):
 
 
 class Loop(Trigger):
-    count: int = Field(5, ge=2, le=MOST_REPEATS, description="Rounds with the same results.")
+    count: int = Field(
+        5, ge=2, le=MOST_REPEATS, description="How many rounds with the same results it takes."
+    )
     problems: int = Field(
-        4, ge=2, le=MOST_REPEATS, description="The same bad news from one call outside a shell."
+        4,
+        ge=2,
+        le=MOST_REPEATS,
+        description="How often one call, other than a shell command, must report the same "
+        "problem. Follows `count` if you set that.",
     )
     polling: list[str] = Field([], description="Globs over more tools that are meant to repeat.")
 
@@ -92,11 +103,13 @@ class Loop(Trigger):
 
 class ConflictingValues(Trigger):
     fields: list[FieldName] = Field([], description="Result fields that tools must agree on.")
-    key: FieldName | None = Field(None, description="The field that says which record it is.")
+    key: FieldName | None = Field(None, description="The field that identifies a record.")
 
 
 class StaleData(Trigger):
-    fields: dict[FieldName, Seconds] = Field({}, description="Timestamps, and their most seconds.")
+    fields: dict[FieldName, Seconds] = Field(
+        {}, description="Timestamp fields, each with its greatest age in seconds."
+    )
 
 
 class ChangedTarget(Trigger):
@@ -104,22 +117,28 @@ class ChangedTarget(Trigger):
 
 
 class LowConfidence(Trigger):
-    below: float = Field(0.7, ge=0, le=1, description="Confidence under this is doubt.")
+    below: float = Field(
+        0.7, ge=0, le=1, description="Fire when the reported confidence is under this."
+    )
 
 
 class Sla(Trigger):
-    seconds: Seconds | None = Field(None, description="A task's most age, from Mayday-Queued-At.")
+    seconds: Seconds | None = Field(
+        None, description="A task's greatest age, counted from `Mayday-Queued-At`."
+    )
 
 
 class UnusualCost(Notice):
-    factor: float = Field(5, gt=1, description="Times the usual tokens per successful task.")
-    successes: int = Field(10, ge=1, description="Successful tasks to see before comparing.")
+    factor: float = Field(
+        5, gt=1, description="How many times the tokens of a usual successful run it takes."
+    )
+    successes: int = Field(10, ge=1, description="Successful runs to see before comparing.")
 
 
 class UserFrustration(Notice):
-    corrections: int = Field(2, ge=1, description="Fire when the user has corrected this often.")
-    repeats: int = Field(1, ge=1, description="Fire when the user has asked again this often.")
-    patterns: list[Pattern] = Field([], description="RE2 patterns for more ways to correct.")
+    corrections: int = Field(2, ge=1, description="How many corrections it takes.")
+    repeats: int = Field(1, ge=1, description="How many repeated questions it takes.")
+    patterns: list[Pattern] = Field([], description="RE2 patterns for more phrases of correction.")
 
 
 class Patterns(Trigger):
@@ -132,9 +151,9 @@ class WatchTriggers(Block):
     mixed_errors: MixedErrors = Field(MixedErrors(), description="Retries fail in different ways.")
     tool_hopping: ToolHopping = Field(ToolHopping(), description="One tool after another fails.")
     low_trust_fallback: Trigger = Field(
-        Trigger(), description="A tool in tools.low_trust stands in for one that failed."
+        Trigger(), description="A tool in `tools.low_trust` is called after another tool failed."
     )
-    timeout: Trigger = Field(Trigger(), description="A tool times out in a user_visible workflow.")
+    timeout: Trigger = Field(Trigger(), description="A tool times out under `user_visible`.")
     loop: Loop = Field(Loop(), description="The same calls get the same results.")
     no_progress: NoProgress = Field(NoProgress(), description="Many steps fail or only repeat.")
     sla: Sla = Field(Sla(), description="A task is older than its SLA.")
@@ -144,7 +163,7 @@ class WatchTriggers(Block):
     )
     stale_data: StaleData = Field(StaleData(), description="A timestamp in a result is too old.")
     changed_target: ChangedTarget = Field(
-        ChangedTarget(), description="A retry after an error aims at something else."
+        ChangedTarget(), description="A retry after an error changes what it acts on."
     )
     low_confidence: LowConfidence = Field(
         LowConfidence(), description="The agent is in doubt about high-risk work."
@@ -152,5 +171,7 @@ class WatchTriggers(Block):
     user_frustration: UserFrustration = Field(
         UserFrustration(), description="The user corrects the agent, or asks again."
     )
-    injection: Patterns = Field(Patterns(), description="A pattern turns up in a tool's result.")
-    answer_wording: Patterns = Field(Patterns(), description="A pattern turns up in an answer.")
+    injection: Patterns = Field(Patterns(), description="A pattern is found in a tool's result.")
+    answer_wording: Patterns = Field(
+        Patterns(), description="A pattern is found in a final answer."
+    )
