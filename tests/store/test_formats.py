@@ -27,7 +27,7 @@ def store_url(request, written):
     if request.param == "sqlite":
         yield f"sqlite:///{written}/state.db"
     else:
-        with RedisServer(written, "--appendonly", "no") as server:  # it loads dump.rdb
+        with RedisServer(written) as server:
             yield server.url
 
 

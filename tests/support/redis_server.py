@@ -20,7 +20,10 @@ def free_port():
 
 
 class RedisServer:
-    """Keeps its data in `directory`, synced on every write. `options` go on its command line."""
+    """Keeps its data in `directory`, synced on every write. `options` go on its command line.
+
+    It starts with what `export` has left in `directory`.
+    """
 
     def __init__(self, directory, *options, password=None):
         self._program = needs.require(
@@ -74,6 +77,15 @@ class RedisServer:
     def restart(self):
         self.kill()
         return self.start()
+
+    def export(self, folder):
+        """Write its data as plain commands. An RDB file would not load in an older Redis."""
+        self.command("CONFIG", "SET", "aof-use-rdb-preamble", "no")
+        self.command("BGREWRITEAOF")
+        while self.command("INFO", "persistence")["aof_rewrite_in_progress"]:
+            time.sleep(0.01)
+        [commands] = self.directory.glob("appendonlydir/*.base.aof")
+        shutil.copy(commands, Path(folder) / "appendonly.aof")
 
     def command(self, *command):
         no_retry = Retry(NoBackoff(), 0)

@@ -5,7 +5,6 @@ it wrote is never changed, since later releases must read it.
 """
 
 import asyncio
-import shutil
 import sqlite3
 import tempfile
 import time
@@ -105,8 +104,7 @@ def main():
         with closing(sqlite3.connect(f"{folder}/state.db")) as db:
             db.execute("VACUUM INTO ?", [str(kept / "state.db")])
         asyncio.run(write(redis.url, folder))
-        redis.command("SAVE")
-        shutil.copy(f"{folder}/dump.rdb", kept)
+        redis.export(kept)
 
 
 if __name__ == "__main__":
