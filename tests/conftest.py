@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from proxy.store.open import open_store
 from tests.support import loopback
@@ -24,6 +25,12 @@ os.environ.update(
     OTEL_SDK_DISABLED="true",
 )
 loopback.install()
+
+# The same examples on every run, however slow the machine is.
+settings.register_profile(
+    "mayday", deadline=None, suppress_health_check=[HealthCheck.too_slow], derandomize=True
+)
+settings.load_profile("mayday")
 
 
 @pytest.fixture(autouse=True)

@@ -94,7 +94,7 @@ def test_each_form_is_removed_however_it_is_escaped(form):
         assert "before" in clean and "after" in clean
 
 
-@settings(deadline=None, max_examples=300)
+@settings(max_examples=300)
 @given(prose, st.sampled_from(FORMS), secrets, st.sampled_from(WRAPPINGS), st.integers(1, 200))
 def test_no_cut_shows_the_start_of_a_secret(before, form, secret, wrap, limit):
     text = wrap(f"{before} {form.format(secret)} and so on")
@@ -114,7 +114,6 @@ def test_a_secret_at_the_edge_of_what_is_read_stays_hidden():
         assert "4111" not in excerpt("a" + " " * spaces + "4111 1111 1111 1111 end", 40)
 
 
-@settings(deadline=None)
 @given(cards(), st.sampled_from(WRAPPINGS))
 def test_card_numbers_are_removed(card, wrap):
     assert redact(wrap(f"card:{card}.")) == wrap("card:CARD.").replace("CARD", "[redacted]")
@@ -209,7 +208,6 @@ def test_cuts_are_marked_and_can_be_turned_off():
     assert excerpt("one two three", 8) == "one two…"
 
 
-@settings(deadline=None)
 @given(any_json)
 def test_any_value_can_be_stored(value):
     for clean in (redact_value(value), mask_addresses_in(value), excerpt(str(value), 50)):
@@ -230,7 +228,6 @@ def test_the_policys_own_secrets_are_known_by_sight():
     assert redact("x=correct%20horse%2Fbattery") == "x=[redacted]"
 
 
-@settings(deadline=None)
 @given(st.text("abz019._+-", max_size=12).map("k{}m@mail.example.co.uk".format))
 def test_addresses_are_masked_only_when_asked(address):
     assert redact(address) == address

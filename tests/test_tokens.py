@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import tiktoken
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.guard.model.tokens import TokenCounter
@@ -37,7 +37,6 @@ async def test_counts_are_tiktokens_own_the_first_time_and_after(counter):
     assert await counter.count([*texts, "one more"]) == reference(*texts, "one more")
 
 
-@settings(deadline=None)
 @given(st.lists(st.sampled_from([*"aAé日'sS1/.,_ \t\r\n\xa0", "  ", "'ll", "\u0301"])).map("".join))
 def test_text_is_split_into_tiktokens_own_tokens(counter, text):
     own = tiktoken.get_encoding("o200k_base").encode_ordinary(text)

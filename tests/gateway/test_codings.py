@@ -73,7 +73,7 @@ def test_unknown_and_endlessly_stacked_codings_are_named():
         decode(b"x", "gzip," * 5, 100)
 
 
-@settings(deadline=None, max_examples=300)
+@settings(max_examples=300)
 @given(st.sampled_from(CODINGS), st.integers(0, 60), st.binary(max_size=20))
 def test_damage_is_bad_input_and_nothing_else(coding, at, noise):
     name, compress = coding

@@ -138,7 +138,7 @@ async def test_a_request_that_timed_out_is_not_sent_on_afterwards(
         arrived.append(size)
 
     url = await raw_upstream(read_late, tls if encrypted else None)
-    m = await mayday(AT, url=url, timeout=0.5, process=True)
+    m = await mayday(AT, url=url, timeout=2, process=True)  # it limits the TLS handshake too
     got = await m.post("/openai/v1/embeddings", data=io.BytesIO(bytes(30_000_000)))
     given_up.set()
     assert got.status == 504 and (await until(lambda: arrived))[0] < 30_000_000

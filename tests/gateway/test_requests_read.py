@@ -154,7 +154,7 @@ def test_credentials_are_told_apart_from_other_fields():
 PIECES = b"--b|--|\r\n|name|filename|*|=|\"|''|{|[|]|&|%ff|\xff|1e999|0|;".split(b"|")
 
 
-@settings(deadline=None, max_examples=300)
+@settings(max_examples=300)
 @given(
     st.lists(st.sampled_from(PIECES)).map(b"".join),
     st.sampled_from([JSON, FORM, "", "multipart/form-data; boundary=b", "multipart/x; boundary*="]),

@@ -134,7 +134,6 @@ async def test_no_planted_secret_is_kept_or_told(mayday, store_url, model, tool,
 
     @settings(
         max_examples=EXAMPLES,
-        deadline=None,
         database=None,
         derandomize="MAYDAY_LEAK_EXAMPLES" not in os.environ,
         phases=[Phase.explicit, Phase.generate],

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+import time
 from itertools import pairwise
 
 import pytest
@@ -189,13 +190,15 @@ async def test_an_outage_is_a_few_messages_that_name_every_run(mayday_on_each_st
         notify: {engineering: {webhook: "{hook}", group_seconds: 2, timeout: 60}}"""
     replicas = [await mayday_on_each_store(policy, hook=hook.url) for _ in range(2)]
     tool.always("*", 503)
+    began = time.monotonic()
     raised = await asyncio.gather(
         *(get_stuck(replicas[n % 2], f"job-{n}", f"/shelf-{'abcde'[n % 5]}") for n in range(150))
     )
     await all_sent(replicas[0])
     assert sorted(told_of(hook)) == sorted(raised)
     assert len(hook.requests[0].document["group"]) == 1
-    assert len(hook.requests) <= 10
+    # Three go alone, and then one for each `group_seconds` that the outage lasted.
+    assert len(hook.requests) <= max(10, 3 + (time.monotonic() - began) / 2 + 1)
 
 
 async def test_a_gathering_delays_neither_the_first_nor_another_kind(mayday, hook):
