@@ -1,16 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
+INSTALL := $(BIN)/python $(PIP_INSTALL) -c constraints.txt
+LOWEST := .cache/lowest
+LOWEST_TESTS := tests/config tests/effects tests/gates tests/routes tests/replay/test_command.py \
+  tests/gateway/test_codings.py tests/gateway/test_forwarding.py tests/gateway/test_limits.py \
+  tests/review/test_access.py tests/store/test_formats.py \
+  tests/test_prices.py tests/test_redaction.py tests/test_tokens.py
 
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.cache/tools/bin
 
-.PHONY: run test lint bench test-clients test-faults pin dev
+.PHONY: run test lint bench test-lowest test-clients test-faults pin dev
 
 run: .venv/.product
 	$(BIN)/mayday serve $(ARGS)
 
 test: dev
 	$(BIN)/pytest -n 2 -m "not cli_clients" $(ARGS)
+
+# The tests that use each library most, on the lowest versions that pyproject.toml allows.
+test-lowest: dev $(LOWEST)/.installed
+	$(LOWEST)/bin/pytest -n 2 -k "not fuzz" $(LOWEST_TESTS) $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -52,3 +62,10 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -e '.[dev]'
 	@touch $@ .venv/.product
+
+$(LOWEST)/.installed: pyproject.toml constraints.txt scripts/lowest_versions.py | $(BIN)/python
+	$(BIN)/python -m venv --clear $(LOWEST)
+	$(BIN)/python scripts/lowest_versions.py > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/python $(PIP_INSTALL) -c $(LOWEST)/constraints.txt -e . \
+	  $$(grep -iE '^(hypothesis|jsonschema|pytest.*|trustme)==' constraints.txt)
+	@touch $@
