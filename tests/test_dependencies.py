@@ -13,7 +13,13 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 RUNTIME, DEV = PROJECT["dependencies"], PROJECT["optional-dependencies"]["dev"]
 # zstd is `backports.zstd` before Python 3.14, and `compression.zstd` from then on.
 ZSTD = {"backports": ["backports.zstd"], "compression": ["backports.zstd"]}
-NEEDS_NO_PACKAGE = {*sys.stdlib_module_names, "proxy", "tests", "benchmarks"} - ZSTD.keys()
+NEEDS_NO_PACKAGE = {
+    *sys.stdlib_module_names,
+    "proxy",
+    "tests",
+    "benchmarks",
+    "scripts",
+} - ZSTD.keys()
 
 
 def names(requirements):
