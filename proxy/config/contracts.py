@@ -153,6 +153,7 @@ class Contract(Block):
     hosts: Texts = Field([], description="Globs over hosts that use this contract unasked.")
     reads: Requests = Field([], description='Tool names or "METHOD /path" that change nothing.')
     writes: Requests = Field([], description="Those that do, whatever their method or name.")
+    rpc: Requests = Field([], description="Those that write by any method, unless in `reads`.")
     idempotency_key: Places = Field([], description="Where a key that the API honours stands.")
     identity: Annotated[list[ArgumentName], BeforeValidator(_listed)] = Field(
         [], description="The arguments that make two writes the same, however else they differ."

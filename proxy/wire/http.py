@@ -1,11 +1,14 @@
 """A request to an HTTP tool, as the rules see it."""
 
 import re
-from collections.abc import Mapping
+from base64 import b64decode
+from collections.abc import Container, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.config.contracts import Contract
 from proxy.core.calls import ToolUse
@@ -14,13 +17,21 @@ from proxy.core.documents import digest
 from proxy.core.effects.http import SAFE_METHODS
 from proxy.core.identity import declared_identity, without_keys
 from proxy.core.routes import HttpRequest, contract_effect
+from proxy.core.routes.contracts import plain_path as plain_path
 from proxy.wire.http_bodies import Body, Pairs, body_of, fields_of, in_order, pairs_in, pairs_of
 
 _OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
+_OVERRIDE_FIELDS = ("_method", "_HttpMethod", "$httpMethod")  # Rails, Salesforce, Google
 # These say what a request does, or to what, so they count among its arguments.
 _OF_THE_CALL = ("x-amz-target", "x-amz-copy-source", "soapaction", "destination", "stripe-account")
-_CREDENTIAL = re.compile(r"authorization|cookie|api[-_]?key|(?:^|[-_])(?:token|secret)$|^key$")
+_CREDENTIAL = re.compile(
+    r"authorization|cookie|api[-_]?key|(?:^|[-_])(?:token|secret)$|^key$|^x-functions-key$"
+)
 _NOT_CREDENTIAL = re.compile(r"idempoten|page|next|continuation|sync|client[-_]?token|csrf|xsrf")
+# A `key` like docs/plan.txt or APP-1234 is the target, which a reviewer has to see.
+_NAMES_A_THING = re.compile(r"[a-z\d_.-]*+(?:[/:][a-z\d_.-]*+)++|[A-Z]++-\d++")
+_SHORTEST_CODE = 16
+_MOST_SECRETS = 64  # each is searched for in all that is stored
 # These say where a request goes. A read that lacks one looks elsewhere, and finds nothing.
 _SCOPE = re.compile(
     r"api[-_]?version|(?:account|tenant|org|organi[sz]ation|company|team|workspace|project|realm"
@@ -62,7 +73,7 @@ def read_request(
         headers=headers,
         document=None if isinstance(body.document, str) else body.document,
     )
-    meant = _meant_method(method, headers, pairs)
+    meant = _meant_method(method, headers, pairs + _body_pairs(body), _OVERRIDE_FIELDS)
     path = plain_path(rest)
     names = [f"{upstream} {meant} {rest or '/'}", f"{upstream} {meant} {path}"]
     if method not in SAFE_METHODS:  # the server may ignore an override
@@ -72,6 +83,8 @@ def read_request(
     fingerprint = digest(in_order(given), body.identity)
     # GraphQL is read from one object, and here its query would stand beside another body.
     split = "query" in http.query and not isinstance(body.document, dict | None)
+    # A name that is given twice has a list, which fits no read.
+    effect = contract_effect(contract, replace(http, query=fields_of(pairs)))
     use = ToolUse(
         name=name,
         arguments=_arguments(given, body.document),
@@ -79,11 +92,11 @@ def read_request(
         aliases=tuple(aliases),
         upstream=upstream,
         method=meant,
-        contract_effect=contract_effect(contract, http) if meant == method else None,
+        contract_effect=effect if meant == method or effect == "write" else None,
         opaque=body.opaque or split,
     )
     identity = digest(upstream, meant, path, _same_write(contract, given, body) or fingerprint)
-    former = digest(upstream, meant, path, fingerprint)
+    former = digest(upstream, _meant_method(method, headers, pairs, ["_method"]), path, fingerprint)
     return ToolRequest(
         use=use,
         http=http,
@@ -92,11 +105,6 @@ def read_request(
         group=f"{upstream} {meant} {_without_ids(path)}",
         credentials=credentials_of(headers, pairs),
     )
-
-
-def plain_path(path: str) -> str:
-    """Without the doubled and trailing slashes that most servers overlook."""
-    return "/" + "/".join(filter(None, path.split("/")))
 
 
 def _same_write(contract: Contract | None, given: Pairs, body: Body) -> str | None:
@@ -113,10 +121,17 @@ def _same_write(contract: Contract | None, given: Pairs, body: Body) -> str | No
     return digest(in_order(pairs_of(kept_query)), body.identity)
 
 
-def _meant_method(method: str, headers: Mapping[str, str], pairs: Pairs) -> str:
+def _body_pairs(body: Body) -> Pairs:
+    given = body.fields.get("_method") if isinstance(body.fields, dict) else None
+    return [pair for pair in pairs_of({"_method": given}) if isinstance(pair[1], str)]
+
+
+def _meant_method(
+    method: str, headers: Mapping[str, str], pairs: Pairs, fields: Container[str]
+) -> str:
     """An override can make a read a write. It never makes a write a read."""
     asked = [headers[name] for name in _OVERRIDES if name in headers]
-    asked += [value for name, value in pairs if name == "_method"]
+    asked += [value for name, value in pairs if name in fields]
     for word in ",".join(asked).upper().split(","):
         if (word := word.strip()) and word not in SAFE_METHODS:
             return word if word.isascii() and word.isalpha() and len(word) < 20 else "POST"
@@ -144,8 +159,38 @@ def _without_ids(path: str) -> str:
 
 
 def credentials_of(headers: Mapping[str, str], pairs: Pairs) -> str:
+    """The one digest of "the same credentials". Late answers are stored sealed under it."""
     fields = (*headers.items(), *pairs)
-    return digest(*sorted(f"{name}={value}" for name, value in fields if _is_credential(name)))
+    return digest(*sorted(f"{name}={value}" for name, value in fields if _holds_one(name, value)))
+
+
+def secrets_in(headers: Iterable[tuple[str, str]], query: str) -> list[str]:
+    """A request's credentials, in each form that an upstream might echo."""
+    fields = list(headers)
+    if query:  # a server may or may not take + for a space
+        fields += pairs_in(query) + (pairs_in(query.replace("+", "%2B")) if "+" in query else [])
+    secrets, cookies = [], []
+    for name, value in fields:
+        if not _holds_one(name, value):
+            continue
+        if (name := name.lower()) == "cookie":
+            cookies += [one.partition("=")[2].strip('" ') for one in value.split(";")]
+        elif name.endswith("authorization"):
+            secrets += [value.rpartition(" ")[2], *_basic_parts(value)]
+        elif not (name == "key" and _NAMES_A_THING.fullmatch(value)):
+            secrets.append(value.removeprefix("Bearer "))
+    return [*secrets, *cookies][:_MOST_SECRETS]
+
+
+def _basic_parts(authorization: str) -> list[str]:
+    """The password. Or else the user, which is where Stripe and others put the key."""
+    scheme, _, encoded = authorization.partition(" ")
+    try:
+        decoded = b64decode(encoded) if scheme.lower() == "basic" else b""
+    except ValueError:
+        return []
+    user, _, password = decoded.decode(errors="replace").partition(":")
+    return [password if len(password) > 1 else user]
 
 
 def lookup_query(query: str, of: str) -> str:
@@ -157,9 +202,16 @@ def lookup_query(query: str, of: str) -> str:
 
 def _is_lent(name: str) -> bool:
     """Any other field might narrow the read, or make it a write."""
-    is_secret = is_secret_name(name) and not _NOT_CREDENTIAL.search(name)
-    return is_secret or _is_credential(name) or bool(_SCOPE.fullmatch(name))
+    return _is_credential(name) or bool(_SCOPE.fullmatch(name))
 
 
+def _holds_one(name: str, value: str) -> bool:
+    """Azure's keys are called `code` and `sig`. A short one is something else."""
+    return _is_credential(name) or (name in ("code", "sig") and len(value) >= _SHORTEST_CODE)
+
+
+@lru_cache(maxsize=512)
 def _is_credential(name: str) -> bool:
-    return bool(_CREDENTIAL.search(name.lower())) and not _NOT_CREDENTIAL.search(name.lower())
+    name = name.lower()
+    is_named_so = _CREDENTIAL.search(name) or is_secret_name(name)
+    return bool(is_named_so) and not _NOT_CREDENTIAL.search(name)

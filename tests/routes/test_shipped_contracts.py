@@ -185,7 +185,7 @@ def test_details(judge):
         ("slack", "POST /api/conversations.history", {}, "read"),
         ("slack", "GET /api/chat.postMessage", {}, "write"),
         ("aws", "POST /", {"sent_headers": {"x-amz-target": "DynamoDB_20120810.Query"}}, "read"),
-        ("aws", "POST /", {"sent_headers": {"x-amz-target": "DynamoDB_20120810.PutItem"}}, None),
+        ("aws", "POST /", {"sent_headers": {"x-amz-target": "DynamoDB_20120810.PutItem"}}, "write"),
         ("aws", "POST /", {"sent": {"Action": "DescribeInstances"}}, "read"),
         ("aws", "GET /", {"query": {"Action": "TerminateInstances"}}, "write"),
         ("elasticsearch", "POST /logs/_search", {}, "read"),

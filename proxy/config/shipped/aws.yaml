@@ -10,12 +10,23 @@ reads:
   - request: POST /
     request.header.X-Amz-Target: null
     request.query.Action: null
-    request.body.Action: [Get*, List*, Describe*]
+    request.body.Action: &reading [Get*, List*, Describe*, Search*, Check*, Validate*, Simulate*,
+      Estimate*, Download*, Select, DomainMetadata]
+  - request: [GET *, HEAD *]
+    request.header.X-Amz-Target: null
+    request.query.Action: *reading
+    request.body.Action: null
 # The query protocol takes any action over GET.
+rpc:
+  - request.query.Action: "*"
+  - request.body.Action: "*"
+  - request.header.X-Amz-Target: "*"
+# These are named like reads, but claim a task or may create a user. A comma shows two targets.
 writes:
-  - request.query.Action: [Create*, Delete*, Put*, Update*, Modify*, Set*, Run*, Start*, Stop*,
-      Reboot*, Terminate*, Send*, Publish*, Purge*, Attach*, Detach*, Associate*, Disassociate*,
-      Authorize*, Revoke*, Add*, Remove*, Register*, Deregister*, Change*, Release*, Allocate*]
+  - request.header.X-Amz-Target: ["*.GetActivityTask", RedshiftServerless.GetCredentials, "*,*"]
+  - request.query.Action: GetClusterCredentials*
+  - request.body.Action: GetClusterCredentials*
+  - GET /confirmdestination/*
 # S3 starts its 200 before a copy or a multipart upload has finished.
 failed_when: {effect: write, $.Error.Code: "*"}
 code:

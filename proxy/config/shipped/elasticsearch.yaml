@@ -9,6 +9,9 @@ reads: [POST /_search, POST /_search/scroll, POST /_msearch, POST /_mget, POST /
   "POST /{index}/_msearch", "POST /{index}/_mget", "POST /{index}/_count",
   "POST /{index}/_field_caps", "POST /{index}/_analyze", "POST /{index}/_validate/query",
   "POST /{index}/_explain/{id}", "POST /{index}/_eql/search"]
+# What these store may be named `_search`.
+writes: ["POST /_scripts/{name}", "POST /_template/{name}", "POST /_index_template/{name}",
+  "POST /_component_template/{name}", "POST /_snapshot/{name}"]
 code: ["$.error.root_cause[*].type", $.error.type]
 message: [$.error.reason]
 operation_id: $.task

@@ -4,6 +4,8 @@ source:
 hosts: ["*.googleapis.com"]
 reads: ["POST *:getIamPolicy", "POST *:testIamPermissions", "POST *:batchGet", "POST *:runQuery",
   "POST *:runAggregationQuery", "POST /v2/entries:list", POST /calendar/v3/freeBusy]
+# An object's name may end like one of those verbs.
+writes: [POST /storage/v1/b/*, POST /upload/*]
 code:
   - $.error.details[*].reason
   - $.error.errors[*].reason

@@ -5,7 +5,9 @@ hosts: [kubernetes.default, kubernetes.default.svc, kubernetes.default.svc.clust
 reads: ["POST /apis/authorization.k8s.io/{version}/{review}",
   "POST /apis/authentication.k8s.io/{version}/{review}"]
 # These open with a GET, and then run commands.
-writes: ["GET */pods/{pod}/exec", "GET */pods/{pod}/attach", "GET */pods/{pod}/portforward"]
+writes: ["GET */pods/{pod}/exec", "GET */pods/{pod}/attach", "GET */pods/{pod}/portforward",
+  "GET */nodes/{node}/proxy/exec/*", "GET */nodes/{node}/proxy/attach/*",
+  "GET */nodes/{node}/proxy/portForward/*"]
 failed_when:
   - {effect: write, $.kind: Status, $.status: Failure}
   - {request.query.watch: "*", $.type: ERROR}

@@ -3,6 +3,7 @@ source:
 hosts: [oauth2.googleapis.com, accounts.google.com, login.microsoftonline.com,
   auth.atlassian.com, "*.auth0.com"]
 reads: [POST */introspect]
+writes: [GET */revoke, GET */logout]
 # Some token endpoints answer an error with a 200.
 failed_when: {request: [POST *token, POST */device*], $.error: "*"}
 code: $.error

@@ -4,6 +4,9 @@ source:
 hosts: ["*.salesforce.com", "*.force.com"]
 reads: ["POST /services/data/{version}/parameterizedSearch",
   "POST /services/data/{version}/parameterizedSearch/"]
+# These run Apex or end a session, over GET.
+writes: ["GET */tooling/executeAnonymous", "GET */tooling/runTestsAsynchronous",
+  "GET */tooling/runTestsSynchronous", "GET /services/oauth2/revoke"]
 failed_when: {effect: write, $.success: false}
 code:
   - $[*].errorCode

@@ -1,19 +1,32 @@
 source:
   - Slack's method reference, as kept in slack-ruby/slack-api-ref and in slack_kit 1.0.0-alpha.0
   - slack-ruby/slack-ruby-client, lib/slack/web/api/errors.rb
+  - slackapi/python-slack-sdk, slack_sdk/web/client.py
 hosts: [slack.com, "*.slack.com", slack-gov.com]
 # The Web API takes any method over GET or POST, so its name decides.
-reads: ["POST /api/{family}.list", "POST /api/{family}.info", "POST /api/{family}.history",
-  "POST /api/{family}.replies", "POST /api/{family}.members", "POST /api/{family}.get",
-  "POST /api/search.{what}", POST /api/auth.test, POST /api/api.test, POST /api/chat.getPermalink,
-  POST /api/users.conversations, POST /api/users.lookupByEmail, POST /api/users.getPresence]
-writes: [GET /api/*.post*, GET /api/*.meMessage, GET /api/*.scheduleMessage, GET /api/*.unfurl,
-  GET /api/*.create*, GET /api/*.update*, GET /api/*.edit, GET /api/*.delete*, GET /api/*.add*,
-  GET /api/*.remove*, GET /api/*.set, GET /api/*.setTopic, GET /api/*.setPurpose,
-  GET /api/*.setPresence, GET /api/*.invite, GET /api/*.kick, GET /api/*.join, GET /api/*.leave,
-  GET /api/*.open, GET /api/*.close, GET /api/*.rename, GET /api/*.archive, GET /api/*.unarchive,
-  GET /api/*.mark, GET /api/*.revoke*, GET /api/*.enable, GET /api/*.disable, GET /api/*.share*,
-  GET /api/*.complete*, GET /api/*.publish, GET /api/*.uninstall]
+rpc: "{method} /api/*"
+reads: ["{method} /api/{family}.list", "{method} /api/{family}.info",
+  "{method} /api/{family}.history", "{method} /api/{family}.replies",
+  "{method} /api/{family}.members", "{method} /api/{family}.get", "{method} /api/{family}.lookup",
+  "{method} /api/{family}.search", "{method} /api/{family}.test", "{method} /api/{family}.validate",
+  "{method} /api/{family}.getPermalink", "{method} /api/{family}.getPresence",
+  "{method} /api/{family}.lookupByEmail", "{method} /api/{family}.teamInfo",
+  "{method} /api/{family}.listConnectInvites", "{method} /api/{family}.getContent",
+  "{method} /api/{family}.getCanvas", "{method} /api/{family}.listViews",
+  "{method} /api/{family}.getFile", "{method} /api/{family}.getItem",
+  "{method} /api/{family}.getEntities", "{method} /api/{family}.getTeams",
+  "{method} /api/{family}.getConversationPrefs", "{method} /api/{family}.getCustomRetention",
+  "{method} /api/{family}.getExpiration", "{method} /api/{family}.getSettings",
+  "{method} /api/{family}.listGroups", "{method} /api/{family}.listChannels",
+  "{method} /api/{family}.listAssignments",
+  "{method} /api/{family}.listOriginalConnectedChannelInfo", "{method} /api/search.{what}",
+  "{method} /api/users.conversations", "{method} /api/users.identity",
+  "{method} /api/team.accessLogs", "{method} /api/team.billableInfo",
+  "{method} /api/team.integrationLogs", "{method} /api/assistant.search.context",
+  "{method} /api/openid.connect.userInfo", "{method} /api/migration.exchange",
+  "{method} /api/apps.manifest.export", "{method} /api/admin.usergroups.fetch",
+  "{method} /api/admin.analytics.{what}.activity", "{method} /api/admin.analytics.{what}.metadata",
+  "GET /api/v2.0.0/{status}"]
 failed_when: {$.ok: false}
 code: $.error
 message: ["$.response_metadata.messages[0]", $.error]

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from proxy.config.contracts import Batch, Contract
 from proxy.config.places import place
 from proxy.core.calls import Effect
@@ -12,7 +14,17 @@ from proxy.core.routes.statuses import status_outcome
 
 
 def contract_effect(contract: Contract | None, request: HttpRequest) -> Effect | None:
-    return _effect(Exchange(request, contract=contract))
+    effect = _effect(Exchange(request, contract=contract))
+    rest, path = plain_path(request.rest), plain_path(request.path)
+    if effect is None and (rest, path) != (request.rest, request.path):
+        plain = Exchange(replace(request, rest=rest, path=path), contract=contract)
+        return "write" if _effect(plain) == "write" else None
+    return effect
+
+
+def plain_path(path: str) -> str:
+    """Without the doubled and trailing slashes that most servers overlook."""
+    return "/" + "/".join(filter(None, path.split("/")))
 
 
 def contract_tool_effect(contract: Contract | None, tool_name: str) -> Effect | None:
@@ -74,7 +86,9 @@ def _effect(exchange: Exchange) -> Effect | None:
         return None
     if any(map(exchange.matches, exchange.contract.writes)):
         return "write"
-    return "read" if any(map(exchange.matches, exchange.contract.reads)) else None
+    if any(map(exchange.matches, exchange.contract.reads)):
+        return "read"
+    return "write" if any(map(exchange.matches, exchange.contract.rpc)) else None
 
 
 def _read_batch(exchange: Exchange, contract: Contract, batch: Batch) -> Reading | None:
