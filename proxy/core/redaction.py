@@ -19,11 +19,14 @@ CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 _SHORTEST_SECRET = 6  # anything shorter also turns up in ordinary text
 _SHORTEST_PASSING = 16  # local servers are given keys like "not-needed"
+_SHORT_KEY = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{8}")  # unlike a word or a number
 _LOOKAHEAD = 1024  # read past a cut, to recognise a secret that straddles it
 _DEEPEST = 64
 _ESCAPE_LAYERS = 3
 
-_ESCAPE = re.compile(r"""%[0-7][0-9A-Fa-f]|\\u[0-9A-Fa-f]{4}|\\["'\\/nrt]""")
+_ESCAPE = re.compile(
+    r"""%[0-7][0-9A-Fa-f]|\\u[0-9A-Fa-f]{4}|\\["'\\/nrt]|&#(?:x[2-7][0-9A-Fa-f]|0?[0-9]{2});"""
+)
 _ESCAPED_CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _ADDRESS = re.compile(
@@ -45,7 +48,8 @@ def remember_secrets(values: Iterable[str]) -> None:
 
 def note_credentials(values: Iterable[str]) -> None:
     """Redact these too while this task serves its request, since an upstream may echo them."""
-    _passing.set(tuple([value for value in values if len(value) >= _SHORTEST_PASSING]))
+    kept = (one for one in values if len(one) >= _SHORTEST_PASSING or _SHORT_KEY.match(one))
+    _passing.set(tuple(kept))
 
 
 def redact(text: str) -> str:
@@ -157,14 +161,14 @@ def _redact_start(text: str, length: int) -> str:
 
 
 def _secrets(text: str, before: int, layers: int) -> list[Span]:
-    """What is found in the text as it stands, and under each layer of JSON or URL escapes."""
+    """What is found in the text as it stands, and under each layer of JSON, URL or HTML escapes."""
     spans = find(text, before)
     for secret in _known + _passing.get():
         start = text.find(secret)
         while start >= 0:
             spans.append((start, start + len(secret)))
             start = text.find(secret, start + len(secret))
-    if layers and ("%" in text or "\\" in text):
+    if layers and ("%" in text or "\\" in text or "&#" in text):
         spans += _escaped_secrets(text, before, layers)
     return spans
 
@@ -179,7 +183,8 @@ def _escaped_secrets(text: str, before: int, layers: int) -> list[Span]:
         saved.append(saved[-1] + len(escape) - 1)
         if len(escape) == 2:
             return _ESCAPED_CONTROLS.get(escape[1], escape[1])
-        return chr(int(escape.lstrip("%\\u"), 16))
+        base = 10 if escape[0] == "&" and escape[2] != "x" else 16
+        return chr(int(escape.strip("%\\u&#x;"), base))
 
     decoded = _ESCAPE.sub(decode, text)
     if not places:

@@ -25,8 +25,9 @@ from proxy.server.paths import address_of
 from proxy.server.refusals import refusal_for, render
 from proxy.server.request_log import log_request
 from proxy.server.room import Room
-from proxy.server.tenants import Tenants, credentials_in
+from proxy.server.tenants import Tenants
 from proxy.server.upstream import Client, Target
+from proxy.wire.http import secrets_in
 
 BACKLOG = 2048
 MOST_HOPS = 8  # through a Mayday
@@ -118,7 +119,7 @@ class Listener:
         address = address_of(raw_path)
         onward = request_fields(given)
         caller, query = site.tenants.identify(address, given, onward, query)
-        note_credentials(credentials_in(onward))
+        note_credentials(secrets_in(onward.items(), query))
         target = site.targets.get(address.upstream)
         if target:
             onward.update(target.upstream.headers)

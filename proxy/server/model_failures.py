@@ -22,10 +22,11 @@ from proxy.server.incoming import Incoming
 from proxy.server.upstream import Reply, UpstreamFailed
 from proxy.wire.codings import decode_start
 from proxy.wire.format import Format
+from proxy.wire.http import credentials_of
+from proxy.wire.http_bodies import pairs_in
 
 _ERROR_READ = 64 * 1024
 _JSON = "application/json"
-_CREDENTIALS = ("Authorization", "x-api-key", "x-goog-api-key", "api-key")
 # A gateway on a host of its own usually passes its provider's errors on.
 _VENDORS = {"messages": "anthropic", "gemini": "gemini"}
 
@@ -90,7 +91,9 @@ def destination(incoming: Incoming) -> str:
 
 
 def _credentials(incoming: Incoming) -> str:
-    return digest(*(incoming.headers.get(name, "") for name in _CREDENTIALS))
+    headers = joined(incoming.headers)
+    headers.pop("cookie", None)  # a load balancer's may change with every reply
+    return credentials_of(headers, pairs_in(incoming.query))
 
 
 async def _record(

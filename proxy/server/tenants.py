@@ -117,11 +117,6 @@ class Tenants:
         return name
 
 
-def credentials_in(onward: CIMultiDict[str]) -> list[str]:
-    """Without their schemes."""
-    return [onward[name].rpartition(" ")[2] for name in _API_KEYS if name in onward]
-
-
 def _id(given: Fields, name: istr) -> str | None:
     value = given.get(name)
     return checked_id(value, f"{name} header") if value else None
