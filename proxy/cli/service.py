@@ -11,6 +11,7 @@ from proxy.cli.sockets import Sockets, bind, url_of
 from proxy.config.policy import Policy
 from proxy.guard.guard import Guard
 from proxy.review.background import Background
+from proxy.store.folder import OWN_FOLDER, keep_out_of_git
 from proxy.store.open import open_store
 
 DRAIN_SECONDS = 22
@@ -44,6 +45,7 @@ class Service:
         async with AsyncExitStack() as stack:
             sockets = self._sockets or bind(self.policy, self._only)
             stack.callback(sockets.close)
+            keep_out_of_git(OWN_FOLDER)  # it may hold a token that this policy has no use for
             store = await open_store(self.policy.store)
             stack.push_async_callback(self._in_time, store.close)
             self.guard = Guard(self.policy, store)

@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
+from proxy.store.folder import make_folder
 from proxy.store.format import FORMAT, check_format
 from proxy.store.protocol import StoreUnusable
 
@@ -40,7 +41,7 @@ _SETTINGS = (
 def connect(path: str) -> sqlite3.Connection:
     """A connection that never waits for a lock: its caller waits, without blocking the loop."""
     if path != MEMORY:
-        Path(path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_folder(Path(path).parent)
         # Only a new file is opened here: closing one in use would drop this process's locks on
         # it. SQLite gives its side files the same mode.
         with suppress(FileExistsError):
