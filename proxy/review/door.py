@@ -1,5 +1,6 @@
 """What every request meets first: the Host check, then a token or a session."""
 
+import asyncio
 import hmac
 import re
 from urllib.parse import urlsplit
@@ -12,16 +13,19 @@ from proxy.core.problems import Refusal
 from proxy.review import sessions
 from proxy.review.access import Access, Reviewers
 from proxy.review.routes import form_of
+from proxy.review.throttle import Throttle
 
 _READS = ("GET", "HEAD")
+_SLOWED = "After several wrong tokens from this address, answers to it are slowed."
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")  # a browser reads //host and /\host as another site
 
 
 class Door:
     """What follows from one policy."""
 
-    def __init__(self, policy: Policy, made_token: str | None) -> None:
+    def __init__(self, policy: Policy, made_token: str | None, throttle: Throttle) -> None:
         self.policy = policy
+        self._throttle = throttle
         hosts, origins = list(policy.allowed_hosts), list(policy.allowed_origins)
         if policy.admin.url:
             public = urlsplit(policy.admin.url)
@@ -38,13 +42,20 @@ class Door:
     async def identify(self, request: web.Request, now: float, is_page: bool) -> tuple[Access, str]:
         """The reviewer, and the CSRF token of their session if they have one."""
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and (access := self._reviewers.with_token(token)):
-            return access, ""
+        delay = 0.0
+        if scheme.lower() == "bearer" and token:
+            access = self._reviewers.with_token(token)
+            delay = await self._slow_down(request, access or token, now)
+            if access:
+                return access, ""
         session = request.cookies.get(SESSION_COOKIE, "")
         access = sessions.holder_of(session, self._reviewers, now)
+        if session:  # it is signed with a token, so a forged one is a guess at that
+            delay = await self._slow_down(request, access or session, now)
         # Another site can make a browser send its cookie, but can't read the CSRF token.
         if access is None or not (is_page or request.method in _READS):
-            raise Refusal("unauthorized", "Send a reviewer's token as `Authorization: Bearer …`.")
+            detail = "Send a reviewer's token as `Authorization: Bearer …`."
+            raise Refusal("unauthorized", f"{detail} {_SLOWED}" if delay else detail)
         csrf = sessions.csrf_token(access, session)
         if request.method not in _READS:
             given = (await form_of(request)).get("csrf", "")
@@ -55,9 +66,10 @@ class Door:
     async def sign_in(self, request: web.Request, now: float) -> web.Response:
         form = await form_of(request)
         onward = own_path(form.get("next", "/"))
-        access = self._reviewers.with_token(form.get("token", ""))
+        access = self._reviewers.with_token(token := form.get("token", ""))
+        delay = await self._slow_down(request, access or token, now)
         if access is None:
-            return sign_in_page(onward, failed=True)
+            return sign_in_page(onward, failed=True, slowed=_SLOWED if delay else "")
         response = see_other(onward)
         response.set_cookie(
             SESSION_COOKIE,
@@ -69,11 +81,16 @@ class Door:
         )
         return response
 
+    async def _slow_down(self, request: web.Request, attempt: Access | str, now: float) -> float:
+        if delay := self._throttle.delay(request.remote, attempt, now):
+            await asyncio.sleep(delay)
+        return delay
 
-def sign_in_page(onward: str, *, failed: bool = False) -> web.Response:
+
+def sign_in_page(onward: str, *, failed: bool = False, slowed: str = "") -> web.Response:
     from proxy.review.rendering import render_page
 
-    return render_page("sign_in.html", 401, ask=None, onward=onward, failed=failed)
+    return render_page("sign_in.html", 401, ask=None, onward=onward, failed=failed, slowed=slowed)
 
 
 def own_path(path: str) -> str:

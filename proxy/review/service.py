@@ -27,6 +27,7 @@ from proxy.review.replies import (
     response_of,
 )
 from proxy.review.routes import Ask, Route
+from proxy.review.throttle import Throttle
 
 
 class ReviewService:
@@ -35,6 +36,7 @@ class ReviewService:
         self._guard = guard
         self._routes = [route for routes in ROUTES for route in routes]
         self._nav = {route.nav: route.path for route in self._routes if route.nav}
+        self._throttle = Throttle()
         self._draining = False
         self._busy: set[asyncio.Task[Any]] = set()
 
@@ -44,7 +46,7 @@ class ReviewService:
         if not policy.admin.reviewers:
             self.made_token = kept_token(policy.store)
             remember_secrets([self.made_token])
-        self._last_door = Door(policy, self.made_token)
+        self._last_door = Door(policy, self.made_token, self._throttle)
         runner = web.AppRunner(self._app())
         await runner.setup()
         self._server = cast(web.Server, runner.server)
@@ -60,7 +62,7 @@ class ReviewService:
     @property
     def _door(self) -> Door:
         if self._last_door.policy is not self._guard.policy:
-            self._last_door = Door(self._guard.policy, self.made_token)
+            self._last_door = Door(self._guard.policy, self.made_token, self._throttle)
         return self._last_door
 
     def _app(self) -> web.Application:

@@ -1,0 +1,60 @@
+"""Slowing down an address that keeps sending wrong tokens. Nobody is ever locked out."""
+
+from ipaddress import IPv6Address, IPv6Network
+from typing import TypeVar
+
+from proxy.core.documents import digest
+from proxy.review.access import Access
+
+FREE_FAILURES = 5
+FIRST_DELAY, LONGEST_DELAY = 0.125, 2.0
+FORGOTTEN_AFTER = 15 * 60
+MOST_REMEMBERED = 4096
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+
+class Throttle:
+    def __init__(self) -> None:
+        self._failures: dict[str, tuple[int, float]] = {}  # how many, and when the last was
+        self._signed_in: dict[tuple[str, bytes], bool] = {}
+        self._refused: dict[str, bool] = {}
+
+    def delay(self, address: str | None, attempt: Access | str, now: float) -> float:
+        """Note an attempt: the access that it got, or the wrong token. The seconds to hold it.
+
+        A right token waits too, the first time that an address sends it. Otherwise a guesser could
+        take any delay for a no, and hang up.
+        """
+        sender = _sender(address)
+        count, last = self._failures.get(sender, (0, now))
+        if now - last > FORGOTTEN_AFTER:
+            count = 0
+        longest = LONGEST_DELAY
+        if isinstance(attempt, str):
+            _remember(self._failures, sender, (count + 1, now))
+            if _remember(self._refused, digest(sender, attempt), True):
+                longest = FIRST_DELAY  # a client with a stale token, which learns nothing new
+        elif _remember(self._signed_in, (sender, attempt.secret), True):
+            return 0
+        if count < FREE_FAILURES:
+            return 0
+        return min(FIRST_DELAY * 2.0 ** min(count - FREE_FAILURES, 16), longest)
+
+
+def _sender(address: str | None) -> str:
+    """One IPv6 host has a whole /64 to choose from."""
+    if not address or ":" not in address:
+        return address or ""
+    found = IPv6Address(address)
+    return str(found.ipv4_mapped or IPv6Network((int(found), 64), strict=False))
+
+
+def _remember(table: dict[_Key, _Value], key: _Key, value: _Value) -> bool:
+    """True if the key was there already."""
+    was_there = table.pop(key, None) is not None
+    table[key] = value
+    if len(table) > MOST_REMEMBERED:
+        del table[next(iter(table))]
+    return was_there
