@@ -14,6 +14,7 @@ class Order(Struct, kw_only=True):
 
     decision: DecisionName
     by: str
+    routes: frozenset[str] | None = None  # those that the reviewer may decide; None is all
     note: str | None = None
     useful: bool | None = None
     version: int | None = None
@@ -23,6 +24,10 @@ class Order(Struct, kw_only=True):
     reason: str | None = None
     answer: str | None = None  # a choice or a corrected value, for the agent
     answers: dict[str, str] = {}  # by question id
+
+
+def may_decide(routes: frozenset[str] | None, signal: Signal) -> bool:
+    return routes is None or signal.recommended_route in routes
 
 
 def check_order(signal: Signal, order: Order) -> None:

@@ -44,6 +44,7 @@ class Open(Struct, omit_defaults=True):
     call: str | None = None  # under `block`, the latest call that it stops
     earlier_calls: list[str] = []
     outage: bool = False  # it may end by itself
+    route: str | None = None  # as it was raised
 
     def blocks(self, call: str) -> bool:
         return self.action == "block" and (call == self.call or call in self.earlier_calls)
@@ -122,6 +123,9 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     updated_at: float
     user: str | None = None
     workflow: str | None = None
+    # Both last until the run is next seen with no stop.
+    workflow_named_in_stop: bool = False
+    began_in_pause: bool = False  # of its tenant or user
     queued_at: float | None = None
     goal: str | None = None
     last_safe_state: str | None = None

@@ -16,6 +16,7 @@ from proxy.guard.guard import Guard
 from proxy.guard.reports import reading
 from proxy.guard.signals.deliveries import Delivery, save_delivery
 from proxy.guard.signals.endings import close_run
+from proxy.guard.signals.rulings import Rulings
 from proxy.guard.txn import Txn
 from proxy.guard.visit import Visit, note_tenant, on_run
 
@@ -29,7 +30,9 @@ class Erased(Struct):
     other_records: int
 
 
-async def erase_tenant(guard: Guard, tenant: str, by: str, *, force: bool) -> Erased:
+async def erase_tenant(
+    guard: Guard, tenant: str, by: str, *, force: bool, keep_spend: bool = False
+) -> Erased:
     """Leaves one audit entry, which says that it was done."""
     (stopping,) = await guard.store.counts([keys.stopping_signals(tenant)])
     if stopping.used > 0 and not force:
@@ -38,11 +41,19 @@ async def erase_tenant(guard: Guard, tenant: str, by: str, *, force: bool) -> Er
             f"Unresolved signals still stop this tenant's runs ({stopping.used:,}), and deleting "
             "them would let the runs go on. Decide them first, or use `force`.",
         )
+
+    async def drop_shared_catalogs(txn: Txn) -> None:
+        for upstream in guard.mcp_upstreams:
+            txn.put(keys.shared_catalog(upstream), None)
+
     await _end_holds(guard, tenant, by)
     # The purge comes last, since it also rewrites an SQLite file to drop what was deleted.
     signals = await _delete_listed(guard, keys.listed("signals", tenant))
     await _drop_from_messages(guard, tenant)
-    erased = Erased(tenant, signals, await guard.store.purge(keys.prefix(tenant)))
+    await guard.records.transact(keys.tenant(tenant), drop_shared_catalogs)
+    # Without its lease, a call in flight would stay reserved in the counters, and go uncharged.
+    keep = [keys.window(tenant, ""), keys.lease(tenant, "")] if keep_spend else []
+    erased = Erased(tenant, signals, await guard.store.purge(keys.prefix(tenant), keep))
     guard.told_windows.clear()
 
     async def record(txn: Txn) -> None:
@@ -55,7 +66,8 @@ async def erase_tenant(guard: Guard, tenant: str, by: str, *, force: bool) -> Er
 
 
 async def forget_idle_tenants(guard: Guard) -> None:
-    """A tenant's name and its count of signals have no expiry of their own."""
+    """A tenant's name, its count of signals and its rejections have no expiry of their own."""
+    await _drop_rejections_of_expired_runs(guard)
     for tenant in await reading.known_tenants(guard):
         if await _has_records(guard, tenant):
             continue
@@ -74,6 +86,16 @@ async def forget_idle_tenants(guard: Guard) -> None:
             await guard.records.transact(keys.tenant(tenant), recall)
 
 
+async def _drop_rejections_of_expired_runs(guard: Guard) -> None:
+    async for (_, key), rulings in reading.scan(guard, [keys.REJECTIONS], Rulings):
+
+        async def drop(txn: Txn, key: str = key, run_key: str = rulings.run or "") -> None:
+            if await txn.load(run_key, Run) is None:
+                txn.put(key, None)
+
+        await guard.records.transact(key, drop)
+
+
 async def _has_records(guard: Guard, tenant: str) -> bool:
     sizes = [await guard.store.size(keys.listed(kind, tenant)) for kind in ("runs", "signals")]
     return any(sizes)
@@ -84,7 +106,7 @@ async def _end_holds(guard: Guard, tenant: str, by: str) -> None:
 
     async def close(visit: Visit) -> None:
         ending = Decision(decision="close", by=by, at=visit.now, reason="deleted")
-        await close_run(visit, ending, keep_wide_pauses=True)
+        await close_run(visit, ending, ends=lambda signal: signal.scope == "run")
 
     held = [
         run

@@ -11,6 +11,7 @@ TIMEOUTS = "timeouts"  # signals, scored by `timeout_at`
 NOTICES = "notices"  # that no message has taken up yet
 DELIVERIES = "deliveries"  # messages, scored by their next attempt
 DEAD_LETTERS = "dead-letters"
+REJECTIONS = "rejections"  # they have no expiry, and go once their run has
 DRAFTS = "drafts"  # signals that wait for a model's summary
 TOTALS = "totals"  # one record, behind the metrics
 

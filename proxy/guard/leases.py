@@ -74,8 +74,8 @@ async def settle(visit: Visit, lease_id: str, spent: Amount | None) -> None:
     owed = Amount(total.tokens - charged.tokens, total.nanos - charged.nanos)
     run.tokens += owed.tokens
     run.nanos += owed.nanos
-    run.held_tokens -= held.tokens
-    run.held_nanos -= held.nanos
+    run.held_tokens = max(0, run.held_tokens - held.tokens)  # the run may have been erased
+    run.held_nanos = max(0, run.held_nanos - held.nanos)
     for window in lease.windows:
         was_held = 0 if window.limit is None else held.of(window.dimension)
         add_to(visit, window, used=owed.of(window.dimension), held=-was_held)

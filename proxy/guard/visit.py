@@ -22,7 +22,15 @@ class KnownTenant(Struct):
 
 
 class Visit:
-    def __init__(self, guard: Guard, txn: Txn, run: Run, caller: Caller, upstream: str | None):
+    def __init__(
+        self,
+        guard: Guard,
+        txn: Txn,
+        run: Run,
+        caller: Caller,
+        upstream: str | None,
+        wide: dict[str, Pauses | None],
+    ) -> None:
         self.guard = guard
         self.txn = txn
         self.now = txn.now
@@ -33,9 +41,11 @@ class Visit:
         # A run keeps its first user and workflow, so that an agent can't change its own rules.
         owner = caller if run.is_shared else run
         self.user, self.workflow = owner.user, owner.workflow
+        self.wide = wide
         self.rules = guard.policy.rules_for(run.tenant, self.workflow)
+        if self.workflow and (run.workflow_named_in_stop or run.is_shared) and self._is_stopped():
+            self.rules = guard.policy.rules_while_stopped(run.tenant, self.workflow)
         self.enforcing = self.rules.mode == "enforce"
-        self.wide: dict[str, Pauses | None] = {}
         self.charged: list[Window] = []  # to be held against `warn_at` after the commit
 
     @classmethod
@@ -46,20 +56,30 @@ class Visit:
         tenant, run_id = caller.tenant, caller.run or SHARED
         stored = await txn.load(keys.run(tenant, run_id), Run, rare=run_id.startswith("run_"))
         run = stored or Run(tenant=tenant, id=run_id, created_at=txn.now, updated_at=txn.now)
-        if not run.is_shared:
-            run.user = run.user or caller.user
-            if not (run.open and run.is_stopped and (run.tokens or run.calls.count)):
-                run.workflow = run.workflow or caller.workflow  # never as a way out of a stop
-            run.queued_at = run.queued_at or caller.queued_at
-        visit = cls(guard, txn, run, caller, upstream)
-        visit.is_new = stored is None
-        for user in (None, visit.user) if visit.user else (None,):
-            key = keys.pauses(tenant, user)
-            visit.wide[key] = await txn.load(key, Pauses, rare=True)
-        if any(visit.wide.values()):
-            for span in sorted(span for one in visit.wide.values() if one for span in one.ended):
+        user, wide = run.user or caller.user, {}
+        for owner in (None, user) if user else (None,):
+            key = keys.pauses(tenant, owner)
+            wide[key] = await txn.load(key, Pauses, rare=True)
+        in_pause = False
+        if any(wide.values()):
+            in_pause = any(one.open for one in wide.values() if one)
+            for span in sorted(span for one in wide.values() if one for span in one.ended):
                 run.skip(*span)
+        if not run.is_shared:
+            is_stopped = in_pause or run.is_stopped
+            run.user, run.queued_at = user, run.queued_at or caller.queued_at
+            run.began_in_pause = in_pause and (run.began_in_pause or stored is None)
+            run.workflow_named_in_stop &= is_stopped
+            has_begun = run.tokens or run.calls.count
+            if caller.workflow and not run.workflow and not (is_stopped and has_begun):
+                run.workflow, run.workflow_named_in_stop = caller.workflow, is_stopped
+        visit = cls(guard, txn, run, caller, upstream, wide)
+        visit.is_new = stored is None
         return visit
+
+    def _is_stopped(self) -> bool:
+        own = (one for one in self.run.open if one.covers(self.upstream))
+        return bool(self.pauses) or any(one.action == "block" for one in own)
 
     @property
     def pauses(self) -> list[Open]:

@@ -2,6 +2,8 @@
 
 from math import inf
 
+from msgspec.structs import replace
+
 from proxy.config.names import checked_tenant_name
 from proxy.core.decisions import Order
 from proxy.core.errors import BadInput
@@ -56,9 +58,10 @@ async def decide(ask: Ask, signal_id: str, order: Order, seen_at: float = inf) -
         if not ask.access.sees(signal):  # here, since an escalation changes its route
             raise _missing("signal", signal_id)
         ask.access.need_right_to(order)
+        routes = ask.access.routes
         if order.decision == "resume" and signal.listed_at > seen_at:
             raise Refusal("conflict", "It has blocked another call since.", signal_id=signal.id)
-        await desk.apply_order(ask.guard, txn, signal, visit, order)
+        await desk.apply_order(ask.guard, txn, signal, visit, replace(order, routes=routes))
 
     return await desk.on_signal(ask.guard, signal_id, work)
 

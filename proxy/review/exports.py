@@ -130,11 +130,14 @@ async def export_trailers(ask: Ask) -> web.Response:
 
 @routes.api("DELETE", "/api/v1/tenants/{tenant}", query=Erasure, reply=Erased)
 async def delete_tenant(ask: Ask) -> Erased:
-    """Delete all that is stored about a tenant. Its budgets start again from nothing."""
+    """Delete all that is stored about a tenant. A token limited to tenants leaves its spend."""
     ask.access.need_tenant(ask["tenant"])
     ask.access.need_all_routes()
     tenant = _checked(ask["tenant"])
-    return await erase_tenant(ask.guard, tenant, ask.access.name, force=ask.query(Erasure).force)
+    access, force = ask.access, ask.query(Erasure).force
+    return await erase_tenant(
+        ask.guard, tenant, access.name, force=force, keep_spend=not access.unlimited
+    )
 
 
 def _checked(tenant: str) -> str:

@@ -89,8 +89,8 @@ async def _pass_harmless(incoming: Incoming, listed: str | None) -> web.StreamRe
 
 
 async def _pass_metered(incoming: Incoming, *, is_unjudged: bool) -> web.StreamResponse:
-    def check(turn: ModelTurn) -> None:
-        if is_unjudged and not may_be_unjudged(incoming, turn):
+    def check(turn: ModelTurn, *, in_shadow: bool = False) -> None:
+        if is_unjudged and not (in_shadow or may_be_unjudged(incoming, turn)):
             what = f"{excerpt(incoming.method, 20)} {excerpt(incoming.path or '/', 200)}"
             raise unjudged(incoming, f"{what} may generate tool calls that Mayday can't read.")
 
@@ -103,7 +103,8 @@ async def _pass_metered(incoming: Incoming, *, is_unjudged: bool) -> web.StreamR
     turn = ModelTurn(
         incoming.guard, incoming.caller, target.name, request, kind="metered", body=content
     )
-    check(turn)
+    named = incoming.policy.rules_for(incoming.caller.tenant, incoming.caller.workflow)
+    check(turn, in_shadow=named.mode == "shadow")  # whether the run agrees shows on admission
     async with turn:
         await turn.admit()
         check(turn)

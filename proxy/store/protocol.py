@@ -102,8 +102,8 @@ class Store(Protocol):
         """Remove up to `limit` expired records and counters. Until then they are still read."""
         ...
 
-    async def purge(self, prefix: str) -> int:
-        """Remove every record and counter whose key starts with `prefix`."""
+    async def purge(self, prefix: str, keep: Sequence[str] = ()) -> int:
+        """Remove every record and counter whose key starts with `prefix`, and none of `keep`."""
         ...
 
     async def ping(self) -> None: ...

@@ -107,13 +107,13 @@ class RedisStore:
     async def sweep(self, now: float, limit: int) -> int:
         return int(await self._link.ask((*SCRIPTS["sweep"], now, max(limit, 0))))
 
-    async def purge(self, prefix: str) -> int:
+    async def purge(self, prefix: str, keep: Sequence[str] = ()) -> int:
         pattern = "mayday:[rc]:" + re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*"
+        kept = tuple(f"mayday:{kind}:{start}".encode() for start in keep for kind in "rc")
         removed, cursor = 0, b"0"
         while True:
             cursor, keys = await self._link.ask(("SCAN", cursor, "MATCH", pattern, "COUNT", 1000))
-            if keys:
-                items = [key.removeprefix(b"mayday:") for key in keys]
+            if items := [key.removeprefix(b"mayday:") for key in keys if not key.startswith(kept)]:
                 removed += await self._link.ask((*SCRIPTS["remove"], *items))
             if cursor == b"0":
                 return removed

@@ -89,10 +89,10 @@ class SqliteStore:
     async def sweep(self, now: float, limit: int) -> int:
         return await self._run(self._remove, lambda db: sqlite_queries.sweep(db, now, limit))
 
-    async def purge(self, prefix: str) -> int:
+    async def purge(self, prefix: str, keep: Sequence[str] = ()) -> int:
         removed = 0
         while batch := await self._run(
-            self._remove, lambda db: sqlite_queries.purge_some(db, prefix)
+            self._remove, lambda db: sqlite_queries.purge_some(db, prefix, keep)
         ):
             removed += batch
             self._holds_purged_data = True

@@ -99,9 +99,10 @@ def sweep(db: Cursor, now: float, limit: int) -> int:
     return removed
 
 
-def purge_some(db: Cursor, prefix: str) -> int:
-    where = "key >= ? AND key < CAST(? AS TEXT)"
-    bounds = (prefix, prefix.encode() + b"\xff", _PURGE_BATCH)  # no UTF-8 text holds that byte
+def purge_some(db: Cursor, prefix: str, keep: Sequence[str]) -> int:
+    where = "key >= ? AND key < CAST(? AS TEXT)" + " AND instr(key, ?) != 1" * len(keep)
+    end = prefix.encode() + b"\xff"  # no UTF-8 text holds that byte
+    bounds = (prefix, end, *keep, _PURGE_BATCH)
     db.execute("BEGIN IMMEDIATE")
     select = f"SELECT rowid, key, lists FROM records WHERE {where} LIMIT ?"
     records = db.execute(select, bounds).fetchall()

@@ -189,8 +189,8 @@ async def test_a_call_that_was_never_sent_is_free(mayday):
     assert (run["usage"]["tokens"], run["reserved"]["tokens"]) == (0, 0)
 
 
-async def test_embeddings_pass_a_pause_and_are_charged(mayday):
-    m = await mayday(policy(paused="model_calls: 0"))
+async def test_embeddings_within_a_pauses_allowance_are_charged(mayday):
+    m = await mayday(policy(paused="model_calls: 1"))
     await m.pause("job")
     got = await m.post("/r/job/openai/v1/embeddings", {"model": "e", "input": "some words"})
     assert (await m.get("/r/job/openai/v1/models")).status == got.status == 200

@@ -41,6 +41,8 @@ async def test_a_reply_meets_the_wide_pause_of_the_moment_it_ends(mayday, model,
     m = await mayday(policy())
     ends = [asyncio.Event(), asyncio.Event()]
     model.says(*(Turn("All done.", before=end) for end in ends), "All done.")
+    for run in ("one", "two"):
+        await Agent(m, run).crm("GET", "/orders")
     signal = await pause_tenant(m)
     outlasting = asyncio.create_task(Agent(m, "one", stream=stream).turn())
     await model.asked(1)
@@ -59,6 +61,7 @@ async def test_a_reply_meets_the_wide_pause_of_the_moment_it_ends(mayday, model,
 async def test_a_held_reply_waits_for_the_last_of_overlapping_wide_pauses(mayday, model):
     m = await mayday("defaults: {paused: {scope: user}}")
     user = {"Mayday-User": "ada"}
+    await Agent(m, headers=user).crm("GET", "/orders")
     first = await pause_tenant(m)
     model.says(Turn(calls=[("save", {})]))
     held = asyncio.create_task(Agent(m, headers=user).turn())

@@ -21,7 +21,7 @@ from proxy.guard.callers import Caller
 from proxy.guard.guard import Guard
 from proxy.guard.signals.alarms import About, raise_signal
 from proxy.guard.signals.endings import close_run
-from proxy.guard.signals.rulings import binding_of, blocked_call, ruling_on
+from proxy.guard.signals.rulings import binding_of, blocked_call, rulings_on
 from proxy.guard.spending import UsualCost
 from proxy.guard.txn import Txn
 from proxy.guard.visit import Visit, on_run
@@ -88,7 +88,7 @@ async def report_outcome(guard: Guard, caller: Caller, request: OutcomeRequest) 
             ending = Decision(
                 decision="close", by="agent", at=visit.now, note=note, reason=request.outcome
             )
-            await close_run(visit, ending, keep_wide_pauses=True)
+            await close_run(visit, ending)
             if request.outcome == "succeeded" and visit.run.tokens:
                 await _note_cost(visit)
         return run_view(visit)
@@ -157,7 +157,8 @@ async def _widen(visit: Visit, request: gates.PlanRequest) -> None:
     arguments = request.model_dump(exclude_none=True)
     use = ToolUse("declare_plan", arguments, fingerprint_of(arguments["files"]), upstream="mayday")
     binding = replace(binding_of(use, "endpoint"), gate=_PLAN_GATE)
-    ruling = await ruling_on(visit, binding)
+    rulings = await rulings_on(visit, binding)
+    ruling = max(rulings, key=lambda one: (one.rejected, one.left.endpoint), default=None)
     if ruling and ruling.rejected:
         note = f" The reviewer's note: {ruling.note}" if ruling.note else ""
         detail = f"The plan was not changed: a reviewer rejected it.{note}"
@@ -165,7 +166,7 @@ async def _widen(visit: Visit, request: gates.PlanRequest) -> None:
     if ruling and ruling.left.endpoint:
         ruling.left = ruling.left.after("endpoint", -1)
         visit.txn.durable = True
-    elif action != "ignore" and _PLAN_GATE not in run.lifted:
+    elif action != "ignore" and not any(gate.startswith(_PLAN_GATE) for gate in run.lifted):
         wider = gates.GateMemory()
         gates.force_plan(wider, request)
         old, new = (memory.plan.files if memory.plan else {} for memory in (run.gates, wider))

@@ -13,6 +13,8 @@ def check_pause(visit: Visit, request: ModelRequest) -> None:
     entry, most = visit.pauses[0], visit.rules.paused.model_calls
     if tools := request.provider_writes:
         cause = f"the provider itself would run {excerpt(', '.join(tools), 200)}, which can write"
+    elif visit.run.began_in_pause:
+        cause = "this run began during that pause"
     elif visit.allowance().model_calls >= most:
         cause = f"the run has had the {most} model calls of a pause"
     else:

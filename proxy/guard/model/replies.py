@@ -7,7 +7,7 @@ from proxy.core.problems import Refusal
 from proxy.core.runs import Handed, Open, latest
 from proxy.core.triggers import observe_answer
 from proxy.core.triggers.sketches import name_of
-from proxy.guard.calls import Proposal, admit_calls
+from proxy.guard.calls import Proposal, hear_calls
 from proxy.guard.links import handed_mark, link
 from proxy.guard.signals.alarms import About, raise_signal
 from proxy.guard.tools.catalog import uses_in_reply
@@ -43,18 +43,20 @@ async def judge_reply(
         raise visit.refusal("upstream-failed", detail, route="decide", next_step=step)
     proposals, handed = [], []
     for index, use in enumerate(await uses_in_reply(visit, reply.calls, request)):
-        if not is_final_answer(use, tools):
+        if is_final_answer(use, tools):
+            proposals.append(Proposal(use, "read", use.name, counts=False, is_answer=True))
+        else:
             effect, name = effect_of(use, tools).effect, name_of(use.name, 200)
             proposals.append(Proposal(use, effect, use.name))
             handed.append(Handed(id_digest(reply.calls[index]), name, use.fingerprint, effect))
-    if not proposals:
-        if reply.finished and not reply.failed and not run.closed:
-            said = "\n".join([reply.text, *(call.arguments for call in reply.calls)])
-            await _judge_answer(visit, said, paused_by, text_shown and not reply.calls)
-        return
-    await admit_calls(visit, proposals, "reply", again=again)
-    for proposal in proposals:
-        use = proposal.use
+    hearing = await hear_calls(visit, proposals, "reply", again=again) if proposals else None
+    is_answer = not handed and reply.finished and not reply.failed and not run.closed
+    if is_answer:
+        said = "\n".join([reply.text, *(call.arguments for call in reply.calls)])
+        await _judge_answer(visit, said, paused_by, text_shown and not reply.calls)
+    if hearing:
+        await hearing.let_through()
+    for use in (proposal.use for proposal in proposals if not proposal.is_answer):
         own = None if use.upstream else own_tool(use.name, use.description)
         if own or visit.guard.mcp_upstreams:
             await link(visit, handed_mark(use, own or use.names[-1]), unique=False)

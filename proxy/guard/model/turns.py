@@ -18,6 +18,7 @@ from typing import Literal, Self
 
 from msgspec.structs import replace
 
+from proxy.config.rules import Rules
 from proxy.core.budgets import Amount, counts_usd
 from proxy.core.calls import Usage
 from proxy.core.documents import digest
@@ -68,7 +69,7 @@ class ModelTurn:
         destination: Callable[[], str] = str,  # a digest of its path, query and credentials
     ) -> None:
         self.request = request
-        self.rules = guard.policy.rules_for(caller.tenant, caller.workflow)
+        self.rules = guard.policy.rules_unverified(caller.tenant, caller.workflow)  # until a commit
         self.signal_id: str | None = None
         self.model: str | None = None  # to ask in place of the request's
         self.detour: Detour | None = None
@@ -212,8 +213,10 @@ class ModelTurn:
             await self._commit(work)
 
     def can_hold(self, refusal: Refusal) -> bool:
-        holds = self.rules.paused.on_blocked == "hold" and self._kind != "metered"
-        return holds and refusal.liftable
+        return self._holds(self.rules, refusal)
+
+    def _holds(self, rules: Rules, refusal: Refusal) -> bool:
+        return rules.paused.on_blocked == "hold" and self._kind != "metered" and refusal.liftable
 
     async def changed(self) -> None:
         await self._guard.changes.wait(self._watched, None)
@@ -269,12 +272,12 @@ class ModelTurn:
             name = excerpt(self.model or request.model, 100)
             detail = f"The model `{name}` has no known price, and a `usd` budget applies."
             raise visit.refusal("unknown-price", f"{detail} Add it under `prices:` in the policy.")
-        if generates and pauses:
+        if pauses:
             check_pause(visit, request)
         most = Usage(self._sent, estimates.most_output(request) if generates else 0)
         amount = estimates.amount_of(most, self._rates)
         windows = await reserve(visit, amount, again=self._held)
-        if generates and pauses:
+        if pauses:
             visit.allowance().model_calls += 1
         open_lease(visit, Lease(self._lease, run.tenant, run.id, amount, windows))
         visit.go_on()
@@ -316,14 +319,13 @@ class ModelTurn:
         async def visiting(visit: Visit) -> None:
             visits.append(visit)
             visit.txn.hand_on(visit.key)
-            self.rules, self._holds_until_decided = visit.rules, visit.run.holds_until_decided
             if may_hold and visit.run.holds:
                 is_new = self.reply is None
                 take_turn(visit, self._digest, self._lease, is_held=self._held, is_new=is_new)
             try:
                 await work(visit)
             except Refusal as refusal:
-                if may_hold and self.can_hold(refusal) and not self._held:
+                if may_hold and self._holds(visit.rules, refusal) and not self._held:
                     await self._begin_hold(visit)
                 elif refusal.liftable and self.inferred and is_midway(self.request.history):
                     await link(visit, self._digest, unique=True)
@@ -338,6 +340,7 @@ class ModelTurn:
         await self._committed(visits[-1])
 
     async def _committed(self, visit: Visit) -> None:
+        self.rules, self._holds_until_decided = visit.rules, visit.run.holds_until_decided
         self.signal_id = visit.signal_id
         if visit.charged:
             await warn_of_windows(visit, self._caller)

@@ -19,7 +19,7 @@ from proxy.guard.txn import Txn
 from proxy.guard.visit import Visit
 
 _NEVER = 1e12
-_MOST_OPEN = 32  # for each run; further findings join a signal of the same force
+_MOST_OPEN = 32  # for each run; further findings join a signal of the same force and route
 _ENDED_KEPT = 8
 QUESTIONS = "question"  # the agent's own. Its default may end that signal, so nothing joins it
 
@@ -53,11 +53,13 @@ async def raise_signal(visit: Visit, finding: Finding, about: About | None = Non
         for entry in run.open
         if (entry.action, entry.gate, entry.upstream) == (in_force, about.gate, upstream)
     ]
-    entry = next((entry for entry in alike if entry.key == key), None)
+    route = route_for(finding, about.tool, run.tenant, visit.rules)
+    same = (one for one in alike if not about.gate or one.route in (None, route))
+    entry = next((entry for entry in same if entry.key == key), None)
     # A signal that has an ending of its own would take a stranger's stop with it.
     if entry is None and len(run.open) >= _MOST_OPEN and not (about.key or about.by):
         hosts = (one for one in reversed(alike) if about.outage or not one.outage)
-        entry = next((host for host in hosts if host.key != QUESTIONS), None)
+        entry = next((one for one in hosts if one.key != QUESTIONS and one.route == route), None)
     if about.tool and in_force != "notify":
         await end_recoveries(visit, "decision_requested", lambda one: one.tool == about.tool)
     if entry:
@@ -75,7 +77,7 @@ async def raise_signal(visit: Visit, finding: Finding, about: About | None = Non
     entry = Open(
         signal.id, key, signal.type, in_force, signal.reason, visit.now, about.gate, upstream
     )
-    entry.call, entry.outage = about.call_key, about.outage
+    entry.call, entry.outage, entry.route = about.call_key, about.outage, route
     run.open.append(entry)
     if in_force == "pause" and not (run.is_shared or about.by):
         await _widen(visit, signal, entry)

@@ -8,6 +8,7 @@ from proxy.core.decisions import (
     call_meant,
     check_order,
     decision_of,
+    may_decide,
     text_of,
 )
 from proxy.core.findings import Evidence, Finding
@@ -75,10 +76,12 @@ async def apply_order(
         decision = decision_of(order, txn.now, call)
         call.status = "approved" if order.decision == "approve" else "rejected"
         if order.for_run and call.status == "approved" and (gate := call.binding.gate):
-            visit.run.lifted.append(gate)
+            # One rule may go to several routes, by its tool.
+            routes = sorted({*order.routes, *_raised_for(visit, signal)}) if order.routes else []
+            visit.run.lifted += [f"{gate} @{route}" for route in routes] or [gate]
             for other in signal.pending_calls:
                 other.status = "approved" if other.binding.gate == gate else "pending"
-        await rule(visit, signal, call, decision.note)
+        await rule(visit, signal, call, decision.note, order.routes)
         ends = signal.gate and not signal.pending_calls
     if order.decision == "resume":
         answer_questions(signal, order)
@@ -91,7 +94,7 @@ async def apply_order(
     if visit and visit.run.answer:
         visit.run.answer.answer = text_of(order.answer)
     if visit and order.decision == "close" and not visit.run.closed:
-        await close_run(visit, decision)
+        await close_run(visit, decision, ends=lambda other: may_decide(order.routes, other))
 
 
 async def pause_run(guard: Guard, tenant: str, run_id: str, by: str, reason: str | None) -> Signal:
@@ -138,6 +141,11 @@ async def pause_tenant(guard: Guard, tenant: str, by: str, reason: str | None) -
         return signal
 
     return await guard.records.transact(keys.pauses(tenant), work)
+
+
+def _raised_for(visit: Visit, signal: Signal) -> list[str]:
+    """Its route before any escalation."""
+    return [entry.route for entry in visit.run.open if entry.id == signal.id and entry.route]
 
 
 def _by_person(by: str, reason: str | None) -> Finding:

@@ -1,5 +1,7 @@
 """Writing down how a signal or a run ended, whether a person or the policy ended it."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from proxy.core.budgets import past_warning, run_usage
@@ -60,8 +62,15 @@ def start_afresh(visit: Visit) -> None:
     run.warned = rules + [mark for mark, _ in past_warning(run, visit.rules.budgets, visit.now)]
 
 
-async def close_run(visit: Visit, decision: Decision, *, keep_wide_pauses: bool = False) -> None:
-    """Nothing more of the run is forwarded, so its other signals have nothing left to decide."""
+def ends_with_its_run(signal: Signal) -> bool:
+    """Where no person closes the run: a person's pause stays, and so does one of other runs."""
+    return signal.scope == "run" and signal.trigger != "manual"
+
+
+async def close_run(
+    visit: Visit, decision: Decision, *, ends: Callable[[Signal], bool] = ends_with_its_run
+) -> None:
+    """Nothing more of the run is forwarded. `ends` says which of its signals end with it."""
     run, guard, txn = visit.run, visit.guard, visit.txn
     run.closed = decision.reason or "closed"
     run.updated_at = visit.now
@@ -70,7 +79,7 @@ async def close_run(visit: Visit, decision: Decision, *, keep_wide_pauses: bool 
         signal = await txn.load(keys.signal(entry.id), Signal)
         if signal is None or signal.status == "resolved":
             run.open.remove(entry)
-        elif not (keep_wide_pauses and signal.scope != "run"):
+        elif ends(signal):
             unrated = msgspec.structs.replace(decision, useful=None)
             await conclude(guard, txn, signal, visit, unrated, ends=True)
     await end_recoveries(visit, "stopped")

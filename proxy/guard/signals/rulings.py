@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from proxy.core.calls import ToolUse
+from proxy.core.decisions import may_decide
 from proxy.core.documents import digest
 from proxy.core.redaction import excerpt
 from proxy.core.runs import Twice
@@ -21,12 +22,22 @@ class Ruling(Struct, kw_only=True):
     note: str | None = None
     over_budget: bool = False
     blocks: bool = False  # it was made under `action: block`
+    routes: frozenset[str] | None = None  # those that its reviewer may decide; None is all
+    cause: str | None = None  # the rule that its signal was about
+    at_gate: bool = False
+
+    def covers(self, route: str, rules: list[str]) -> bool:
+        """Whether it answers for these rules of one route. At a gate, others are asked apart."""
+        if self.cause in rules:
+            return True
+        return not self.at_gate and (self.routes is None or route in self.routes)
 
 
 class Rulings(Struct):
     """All for one run's calls with the same arguments."""
 
     each: list[Ruling] = []
+    run: str | None = None  # the key of the run's record, which a rejection lasts as long as
 
 
 def binding_of(use: ToolUse, place: Place) -> Binding:
@@ -51,32 +62,35 @@ def blocked_call(use: ToolUse, binding: Binding, warning: str | None = None) -> 
 
 async def return_pass(visit: Visit, use: ToolUse) -> None:
     """The call used an approval at an endpoint, and then did not run."""
-    ruling = await ruling_on(visit, binding_of(use, "endpoint"))
-    if ruling and not ruling.rejected:
-        ruling.left = ruling.left.after("endpoint", 1)
+    for ruling in await rulings_on(visit, binding_of(use, "endpoint")):
+        if not ruling.rejected:
+            ruling.left = ruling.left.after("endpoint", 1)
 
 
-async def ruling_on(visit: Visit, binding: Binding) -> Ruling | None:
+async def rulings_on(visit: Visit, binding: Binding) -> list[Ruling]:
     """Changes to what is returned are committed."""
     if not visit.run.has_rulings:
-        return None
+        return []
     rulings = await _rulings(visit, binding)
-    fitting = [
+    return [
         one
         for one in rulings.each
         if _is_same_call(one.binding, binding) or (one.rejected and _is_alias(one.binding, binding))
     ]
-    fitting.sort(key=lambda one: (one.rejected, getattr(one.left, binding.place)))
-    return fitting[-1] if fitting else None
 
 
-async def rule(visit: Visit, signal: Signal, call: BlockedCall, note: str | None) -> None:
+async def rule(
+    visit: Visit, signal: Signal, call: BlockedCall, note: str | None, routes: frozenset[str] | None
+) -> None:
     binding = call.binding
     visit.run.has_rulings = True
     rulings = await _rulings(visit, binding, create=True)
-    ruling = next((one for one in rulings.each if _is_same_call(one.binding, binding)), None)
+    cause = binding.gate or excerpt(f"{signal.trigger} {signal.target}", 300)
+    alike = (one for one in rulings.each if (one.cause, one.routes) == (cause, routes))
+    ruling = next((one for one in alike if _is_same_call(one.binding, binding)), None)
     if ruling is None:
         ruling = Ruling(binding=binding, signal_id=signal.id, left=Twice())
+        ruling.routes, ruling.cause, ruling.at_gate = routes, cause, signal.gate
         rulings.each.append(ruling)
     ruling.binding, ruling.signal_id, ruling.note = binding, signal.id, note
     ruling.rejected = call.status == "rejected"
@@ -84,11 +98,13 @@ async def rule(visit: Visit, signal: Signal, call: BlockedCall, note: str | None
     ruling.over_budget |= signal.trigger == "budget_exhausted"
     # Whoever approves at a gate may not know of the run's other signals, so those still hold.
     if not signal.gate:
-        ruling.past = [entry.id for entry in visit.run.open]
+        others = [await visit.txn.load(keys.signal(entry.id), Signal) for entry in visit.run.open]
+        ruling.past = [other.id for other in others if other and may_decide(routes, other)]
     # One call that two signals have stopped passes once, however often it is approved.
     twins = [c.binding.nth for c in signal.blocked_calls if _is_same_call(c.binding, binding)]
     left = ruling.left
     ruling.left = Twice(*(max(n, min(n + 1, max(twins))) for n in (left.reply, left.endpoint)))
+    _save(visit, binding, rulings)
 
 
 async def _rulings(visit: Visit, binding: Binding, *, create: bool = False) -> Rulings:
@@ -97,8 +113,20 @@ async def _rulings(visit: Visit, binding: Binding, *, create: bool = False) -> R
     if rulings is None and not create:
         return Rulings()
     rulings = rulings or Rulings()
-    visit.txn.put(key, rulings, visit.guard.kept_until(visit.now))
+    _save(visit, binding, rulings)
     return rulings
+
+
+def _save(visit: Visit, binding: Binding, rulings: Rulings) -> None:
+    key = keys.rulings(visit.run.tenant, visit.run.id, binding.fingerprint)
+    until = visit.guard.kept_until(visit.now)
+    if rulings.run:
+        visit.txn.put(key, rulings)
+    elif any(one.rejected for one in rulings.each):
+        rulings.run = visit.key
+        visit.txn.put(key, rulings, None, {keys.REJECTIONS: 0})
+    else:
+        visit.txn.put(key, rulings, until)
 
 
 def _is_alias(one: Binding, other: Binding) -> bool:

@@ -50,8 +50,7 @@ async def _time_out(visit: Visit, signal: Signal, due: float) -> None:
         await _take_defaults(visit, signal)
     elif rule.action == "close" and not (visit.run.is_shared or visit.run.closed):
         closing = _ending(visit, signal, "close", "The run was closed.", reason="timeout")
-        # Closing one run must not let the others of a widened pause go on.
-        await close_run(visit, closing, keep_wide_pauses=True)
+        await close_run(visit, closing)
         if signal.status != "resolved":
             await _escalate(visit, signal, rule)
     else:
