@@ -6,7 +6,7 @@ COPY proxy proxy
 RUN python -m venv /opt/mayday \
     && /opt/mayday/bin/pip install --no-cache-dir -c constraints.txt .
 RUN TIKTOKEN_CACHE_DIR=/opt/mayday/tiktoken /opt/mayday/bin/python -c \
-    "import tiktoken; from proxy.guard.model.tokens import VOCABULARY; tiktoken.get_encoding(VOCABULARY)"
+    "import tiktoken; from proxy.metering.tokens import VOCABULARY; tiktoken.get_encoding(VOCABULARY)"
 
 FROM python:3.11-slim
 RUN groupadd --gid 10001 mayday \

@@ -16,8 +16,8 @@ from pathlib import Path
 from proxy.cli.common import read_json_lines
 from proxy.config.loader import load_policy
 from proxy.config.policy import Policy
-from proxy.guard.recordings import Recording
-from proxy.guard.replay import Replayer
+from proxy.replay.recording import Recording
+from proxy.replay.replayer import Replayer
 
 MOST_FALSE_ALARMS = 0.01
 FOLDS = 5

@@ -6,7 +6,7 @@ from genai_prices.data import providers
 
 from proxy.config.policy import Price
 from proxy.core.calls import Usage
-from proxy.guard.model.prices import Prices, listed_rates
+from proxy.metering.prices import Prices, listed_rates
 
 LOOPBACK = "http://127.0.0.1:9"  # only ever matched as text
 USAGES = [
@@ -83,4 +83,4 @@ async def test_made_up_names_do_not_grow_the_cache():
     prices = Prices({"*": Price(input=1, output=1)})
     for number in range(3000):
         await prices.rates(f"model-{number}", LOOPBACK)
-    assert len(prices._listings) <= 1024
+    assert len(prices._cache) <= 1024

@@ -10,7 +10,7 @@ import tiktoken
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.guard.model.tokens import TokenCounter
+from proxy.metering.tokens import TokenCounter
 from tests.support.needs import require
 
 O200K_FILE = "fb374d419588a4632f3f557e76b4b70aebbca790"  # tiktoken's name for it in the cache
@@ -41,6 +41,13 @@ async def test_counts_are_tiktokens_own_the_first_time_and_after(counter):
 def test_text_is_split_into_tiktokens_own_tokens(counter, text):
     own = tiktoken.get_encoding("o200k_base").encode_ordinary(text)
     assert counter._encoding.encode_ordinary(text) == own
+
+
+def test_tiktoken_is_still_built_as_the_loader_assumes(counter):
+    own, shared = counter._encoding, tiktoken.get_encoding("o200k_base")
+    assert shared._pat_str.count(r"|\s+(?!\S)") == 1, "the pattern is no longer regrouped"
+    assert shared._mergeable_ranks and not own._mergeable_ranks, "the table is no longer freed"
+    assert own.encode_ordinary("Hello, world!") == shared.encode_ordinary("Hello, world!")
 
 
 async def test_long_text_is_cut_between_words(counter):
@@ -80,7 +87,7 @@ def test_without_a_vocabulary_it_estimates_and_can_exit(tmp_path, download):
     """The download goes to a web proxy on loopback, which never answers or is not listening."""
     script = f"""
 import asyncio
-from proxy.guard.model.tokens import TokenCounter
+from proxy.metering.tokens import TokenCounter
 counter = TokenCounter("tiktoken")
 counter.start()
 counter._loader.join({1 if download == "hangs" else None})

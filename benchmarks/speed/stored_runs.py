@@ -9,7 +9,7 @@ from proxy.guard.guard import Guard
 from proxy.guard.results import read_history
 from proxy.guard.visit import Visit, on_run
 from proxy.store.open import open_store
-from proxy.wire.chat import CHAT
+from proxy.wire.formats.chat import FORMAT as CHAT
 
 
 async def fill(policy_file: Path, count: int) -> None:

@@ -22,7 +22,7 @@ from proxy.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from proxy.guard.replay import Outcome, Replayer
+    from proxy.replay.replayer import Replayer, ReplayResult
 
 Files = Annotated[
     list[Path],
@@ -46,7 +46,7 @@ def replay(
     """Show which recorded conversations the policy would have paused, where and why."""
     from msgspec import to_builtins
 
-    from proxy.guard.replay import Replayer
+    from proxy.replay.replayer import Replayer
 
     policy = load(config)
     own = policy.tenant(tenant or "default")
@@ -56,7 +56,7 @@ def replay(
         fail(f"--workflow: the policy has no workflow named {workflow}")
 
     replayer = Replayer(policy, tenant or "default", workflow)
-    replayed: list[tuple[Any, Outcome]] = []
+    replayed: list[tuple[Any, ReplayResult]] = []
     paused = 0
     try:
         # JSON that comes to the terminal line by line is its own sign of progress.
@@ -75,11 +75,11 @@ def replay(
         _print_report(replayed)
 
 
-def _outcomes(replayer: Replayer, files: list[Path]) -> Iterator[tuple[Path, Any, Outcome]]:
+def _outcomes(replayer: Replayer, files: list[Path]) -> Iterator[tuple[Path, Any, ReplayResult]]:
     import asyncio
 
     from proxy.core.errors import BadInput, TooLarge
-    from proxy.guard.recordings import Recording
+    from proxy.replay.recording import Recording
 
     with asyncio.Runner() as runner:
         for file in files:
@@ -105,7 +105,7 @@ def _progress(shown: bool) -> Iterator[Callable[[str], None]]:
         yield lambda text: progress.update(task, description=text)
 
 
-def _print_report(replayed: list[tuple[Any, Outcome]]) -> None:
+def _print_report(replayed: list[tuple[Any, ReplayResult]]) -> None:
     rows: list[list[object]] = []
     for name, outcome in replayed:
         rows += [[name, one.at, one.action, one.trigger, one.reason] for one in outcome.notices]

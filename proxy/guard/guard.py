@@ -12,10 +12,10 @@ from proxy.core.redaction import remember_secrets
 from proxy.guard import keys
 from proxy.guard.changes import Changes
 from proxy.guard.events import Event
-from proxy.guard.model.prices import Prices
-from proxy.guard.model.readings import Readings
-from proxy.guard.model.tokens import TokenCounter
 from proxy.guard.txn import Records
+from proxy.metering.prices import Prices
+from proxy.metering.request_cache import RequestCache
+from proxy.metering.tokens import TokenCounter
 from proxy.store.protocol import Store, StoreUnavailable
 
 _RETRY_SECONDS = 0.5
@@ -33,7 +33,7 @@ class Guard:
         self.listeners: list[Callable[[Event], None]] = []
         self.records = Records(store, clock, self.tell)
         self.changes = Changes(store)
-        self.readings = Readings()
+        self.request_cache = RequestCache()
         self.tokens = TokenCounter(policy.tokenizer)
         self.alive_until = 0.0  # as the store last heard from this replica
         self.told_windows: set[str] = set()

@@ -18,7 +18,7 @@ from proxy.guard.signals.alarms import About, raise_signal
 from proxy.guard.signals.rulings import call_key
 from proxy.guard.tools.repeats import decide_finding, setback_of
 from proxy.guard.visit import Visit
-from proxy.wire.format import ModelRequest
+from proxy.wire.types import ModelRequest
 
 _STUCK = ("tool_failure", "unknown_blocker")
 _RECENT_STEPS = 8  # of a history that is first seen half-way; what came before them is over

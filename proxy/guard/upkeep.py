@@ -50,7 +50,7 @@ async def start_upkeep(guard: Guard) -> None:
     guard.every(BEAT_SECONDS, bury_the_dead)
     guard.every(POLL_SECONDS, guard.changes.poll)
     guard.every(_SWEEP_SECONDS, sweep)
-    guard.every(_SWEEP_SECONDS, guard.readings.forget_idle)
+    guard.every(_SWEEP_SECONDS, guard.request_cache.evict_idle)
     with suppress(StoreUnavailable):
         await pulse()
         # After a crash, what was in flight is settled before the first call is judged.

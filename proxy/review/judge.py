@@ -3,7 +3,6 @@
 import json
 import logging
 from typing import Any
-from urllib.parse import quote
 
 import aiohttp
 from yarl import URL
@@ -67,13 +66,14 @@ async def _draft(
 async def _ask(
     http: aiohttp.ClientSession, policy: Policy, judgment: Judgment, task: str, packet: str
 ) -> str:
-    from proxy.wire.endpoints import FORMATS
+    from proxy.wire.registry import FORMATS
 
     upstream = policy.upstreams[judgment.upstream]
-    path, document = _request(judgment, task, packet)
+    format = FORMATS[judgment.format]
+    path, document = format.write_request(judgment.model, task, packet, _MOST_TOKENS)
     base = URL(upstream.url)
     url = base.with_path(base.raw_path.rstrip("/") + (judgment.path or path), encoded=True)
-    headers = {"anthropic-version": "2023-06-01"} if judgment.format == "messages" else {}
+    headers = dict(format.required_headers)
     async with http.post(
         url.with_query(base.query),
         json=document,
@@ -87,28 +87,7 @@ async def _ask(
         async for chunk in response.content.iter_any():
             if len(body := body + chunk) > _LARGEST_REPLY:
                 raise BadInput("its reply is over 1 MB")
-    return FORMATS[judgment.format].read_reply(json.loads(body)).text
-
-
-def _request(judgment: Judgment, task: str, packet: str) -> tuple[str, dict[str, Any]]:
-    model, user = judgment.model, {"role": "user", "content": packet}
-    match judgment.format:
-        case "chat":
-            messages = [{"role": "system", "content": task}, user]
-            body = {"model": model, "messages": messages, "max_completion_tokens": _MOST_TOKENS}
-            return "/v1/chat/completions", body
-        case "responses":
-            body = {"model": model, "instructions": task, "input": [user], "store": False}
-            return "/v1/responses", body | {"max_output_tokens": _MOST_TOKENS}
-        case "messages":
-            body = {"model": model, "system": task, "messages": [user], "max_tokens": _MOST_TOKENS}
-            return "/v1/messages", body
-        case "gemini":
-            return f"/v1beta/models/{quote(model)}:generateContent", {
-                "systemInstruction": {"parts": [{"text": task}]},
-                "contents": [{"role": "user", "parts": [{"text": packet}]}],
-                "generationConfig": {"maxOutputTokens": _MOST_TOKENS},
-            }
+    return format.read_reply(json.loads(body)).text
 
 
 def _read_draft(text: str) -> tuple[str, Any]:

@@ -22,7 +22,7 @@ from proxy.server.uploads import INLINE_BYTES, Upload
 from proxy.server.upstream import Reply, UpstreamFailed
 from proxy.wire import mcp
 from proxy.wire.codings import decode, decode_start
-from proxy.wire.shapes import dump
+from proxy.wire.json_access import dump
 
 _EVENTS = "text/event-stream"
 

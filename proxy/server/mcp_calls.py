@@ -23,7 +23,7 @@ from proxy.store.protocol import StoreUnavailable
 from proxy.wire import mcp
 from proxy.wire.http import credentials_of
 from proxy.wire.http_bodies import pairs_in
-from proxy.wire.shapes import dump
+from proxy.wire.json_access import dump
 
 LARGEST_KEPT = 1024 * 1024  # of a late answer
 

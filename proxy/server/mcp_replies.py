@@ -8,7 +8,7 @@ from aiohttp import web
 from proxy.core.problems import Refusal
 from proxy.core.redaction import excerpt
 from proxy.wire import mcp
-from proxy.wire.shapes import dump
+from proxy.wire.json_access import dump
 
 
 def json_reply(document: Any, fields: Mapping[str, str], status: int = 200) -> web.Response:

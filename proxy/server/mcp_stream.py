@@ -12,8 +12,9 @@ from proxy.server.incoming import Incoming
 from proxy.server.mcp_calls import McpCall
 from proxy.server.mcp_exchange import Exchange, Unreadable
 from proxy.server.upstream import Reply, UpstreamFailed
-from proxy.wire import mcp, sse
+from proxy.wire import mcp
 from proxy.wire.codings import Decoder
+from proxy.wire.framing import sse
 
 FIRST_EVENT_SECONDS = 0.5  # an answer that comes this soon has its route in the headers
 
@@ -24,7 +25,7 @@ class EventRelay:
         self._reply = reply
         self._exchange = exchange
         self._give_up_at = inf
-        self._splitter = sse.Splitter(incoming.policy.limits.event_bytes)
+        self._splitter = sse.EventSplitter(incoming.policy.limits.event_bytes)
         self._response = web.StreamResponse(
             status=reply.status, reason=reply.reason, headers=reply.headers
         )
@@ -79,14 +80,14 @@ class EventRelay:
             return Unreadable(self._incoming, error)
         return None
 
-    async def _pass_last(self, event: sse.Event) -> None:
+    async def _pass_last(self, event: sse.ServerSentEvent) -> None:
         """Half an event would run into the one that Mayday adds in place of the answer."""
         exchange = self._exchange
         if not exchange.unanswered or exchange.read(event.data) is not None:
             await self._pass(event)
             await self._send(b"\n\n" if exchange.unanswered else b"", [])
 
-    async def _pass(self, event: sse.Event) -> None:
+    async def _pass(self, event: sse.ServerSentEvent) -> None:
         if event_id := mcp.event_id(event):
             self._exchange.note_event(event_id)
         # Clients take no message from an event of another name.

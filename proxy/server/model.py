@@ -25,8 +25,8 @@ from proxy.server.model_failures import (
 from proxy.server.upstream import UpstreamFailed
 from proxy.store.protocol import StoreUnavailable
 from proxy.wire.codings import decode
-from proxy.wire.endpoints import Endpoint, endpoint_of, metered_usage
-from proxy.wire.format import ModelRequest
+from proxy.wire.registry import Endpoint, endpoint_of, metered_usage
+from proxy.wire.types import ModelRequest
 
 
 async def handle_model(incoming: Incoming) -> web.StreamResponse:
@@ -45,7 +45,7 @@ async def handle_model(incoming: Incoming) -> web.StreamResponse:
     if endpoint.kind == "fetch":
         request = format.fetch_request(incoming.path, query)
     else:
-        request = await incoming.guard.readings.read(
+        request = await incoming.guard.request_cache.read(
             format, incoming.path, query, body, incoming.weigh
         )
     turn = ModelTurn(

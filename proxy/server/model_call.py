@@ -16,12 +16,13 @@ from proxy.guard.model.replies import Replaced
 from proxy.guard.model.turns import ModelTurn
 from proxy.server import model_failures as failures
 from proxy.server.incoming import Incoming
-from proxy.server.model_stream import Outlet
+from proxy.server.model_stream import ClientStream
 from proxy.server.refusals import refusal_for
 from proxy.server.upstream import Reply, UpstreamFailed
 from proxy.store.protocol import StoreUnavailable
 from proxy.wire.codings import decode
-from proxy.wire.format import Format, ModelRequest
+from proxy.wire.format import Format
+from proxy.wire.types import ModelRequest
 
 _STOPS = ("run-paused", "run-closed", "approval-required", "call-rejected", "budget-exhausted")
 _NAME_THE_RUN = (
@@ -36,7 +37,7 @@ class ModelCall:
         self._format = format
         self._turn = turn
         self._body = body
-        self._outlet = Outlet(incoming, format, turn) if turn.request.stream else None
+        self._client = ClientStream(incoming, format, turn) if turn.request.stream else None
 
     async def answer(self) -> web.StreamResponse:
         turn = self._turn
@@ -45,7 +46,7 @@ class ModelCall:
                 await self._once_allowed(turn.admit)
                 try:
                     with await self._send() as reply:
-                        return await self._take(reply)
+                        return await self._relay(reply)
                 except UpstreamFailed as failure:
                     if self._incoming.gone:
                         raise ConnectionResetError from None
@@ -60,32 +61,30 @@ class ModelCall:
         incoming, turn, format = self._incoming, self._turn, self._format
         body = self._body
         if turn.request.document:
-            body = format.outgoing(
-                turn.request,
-                body,
-                ask_usage=incoming.target.upstream.ask_for_usage,
-                model=turn.model,
-                detour=turn.detour,
-            )
-            incoming.raw_path = format.outgoing_path(incoming.raw_path, turn.model)
+            if turn.model:
+                body = format.with_model(turn.request, body, turn.model)
+                incoming.raw_path = format.path_with_model(incoming.raw_path, turn.model)
+            body = format.with_repair(turn.request, body, turn.repair)
+            if incoming.target.upstream.ask_for_usage:
+                body = format.ask_for_usage(turn.request, body)
         turn.sending()
         if body is self._body:
             return await incoming.send(await incoming.body())
         return await incoming.send(body, {"Content-Encoding": None})
 
-    async def _take(self, reply: Reply) -> web.StreamResponse:
-        incoming, turn, outlet = self._incoming, self._turn, self._outlet
+    async def _relay(self, reply: Reply) -> web.StreamResponse:
+        incoming, turn, client = self._incoming, self._turn, self._client
         if reply.status >= 300:
-            if not (outlet and outlet.begun):
+            if not (client and client.begun):
                 return await failures.answer_error(incoming, self._format, turn, reply)
             verdict, _ = await failures.note_error(incoming, self._format, turn, reply)
             detail = f"The upstream answered {reply.status}: {excerpt(verdict.message, 300)}"
             raise Refusal("upstream-failed", detail, route=verdict.route)
         try:
             if await self._is_stream(reply):
-                self._outlet = outlet or Outlet(incoming, self._format, turn)
-                return await self._take_stream(reply, self._outlet)
-            return await self._take_whole(reply)
+                self._client = client or ClientStream(incoming, self._format, turn)
+                return await self._relay_stream(reply, self._client)
+            return await self._relay_unstreamed(reply)
         except TooLarge as error:
             raise Refusal("upstream-failed", str(error), route="decide") from None
         except BadInput as error:
@@ -93,16 +92,15 @@ class ModelCall:
             raise failures.unjudged(incoming, cause, turn.run_id, status=502) from None
 
     async def _is_stream(self, reply: Reply) -> bool:
-        """Not every server streams when it is asked to, or labels what it sends."""
-        if reply.media_type == "text/event-stream":
-            return True
-        if self._outlet is None or self._turn.request.json_array:
-            return self._outlet is not None
-        if not reply.coding and (start := (await reply.peek()).lstrip()):
-            return not start.startswith(b"{")
-        return reply.media_type != "application/json"
+        request = self._turn.request
+        is_stream = partial(
+            self._format.framing(request).is_stream, reply.media_type, request.stream
+        )
+        if (known := is_stream(None)) is not None:
+            return known
+        return bool(is_stream(b"" if reply.coding else await reply.peek()))
 
-    async def _take_whole(self, reply: Reply) -> web.StreamResponse:
+    async def _relay_unstreamed(self, reply: Reply) -> web.StreamResponse:
         incoming, turn, limits = self._incoming, self._turn, self._incoming.policy.limits
         body = await reply.start(limits.withheld_bytes)
         try:
@@ -110,46 +108,46 @@ class ModelCall:
                 most = f"{limits.withheld_bytes:,} bytes (limits.withheld_bytes)"
                 raise TooLarge(f"The model's reply is over the limit of {most}.")
             content = decode(body, reply.coding, limits.decompressed_bytes)
-            await turn.heard(whole := self._format.read_reply(parse(content)))
+            await turn.heard(model_reply := self._format.read_reply(parse(content)))
         except BadInput:
             turn.unread()
             if not failures.may_be_unjudged(incoming, turn):
                 raise
             return await incoming.relay(reply, turn.headers("ok"), body)
-        if self._outlet and self._outlet.begun:
+        if self._client and self._client.begun:
             raise Refusal("upstream-failed", "The upstream answered a stream's request unstreamed.")
         route = "ok"
-        if whole.failed:
+        if model_reply.failed:
             route = await failures.note_error_inside(incoming, self._format, turn, content)
-        outlet, self._outlet = self._outlet, None  # keep-alives would spoil these bytes
+        client, self._client = self._client, None  # keep-alives would spoil these bytes
         try:
             await self._once_allowed(partial(turn.judge, text_shown=False))
         finally:
-            self._outlet = outlet
+            self._client = client
         return incoming.answer(reply, body, turn.headers(route))
 
-    async def _take_stream(self, reply: Reply, outlet: Outlet) -> web.StreamResponse:
-        incoming, turn, gate = self._incoming, self._turn, outlet.gate
+    async def _relay_stream(self, reply: Reply, client: ClientStream) -> web.StreamResponse:
+        incoming, turn, buffer = self._incoming, self._turn, client.buffer
         try:
             with incoming.on_hang_up(reply.close):
                 lenient = failures.may_be_unjudged(incoming, turn)
                 # In a task of its own, so that a chunk doesn't resume every caller above this one.
-                was_read = await asyncio.create_task(outlet.pump(reply, lenient=lenient))
-            whole = gate.end() if was_read else None
+                was_read = await asyncio.create_task(client.pump(reply, lenient=lenient))
+            model_reply = buffer.end() if was_read else None
         except BaseException:
-            await turn.heard(gate.reply())
+            await turn.heard(buffer.reader.reply())
             raise
-        await turn.heard(whole or gate.reply())
-        if whole is None:
-            return await outlet.end(b"")
-        if not (whole.finished or turn.request.background or turn.rules.mode == "shadow"):
+        await turn.heard(model_reply or buffer.reader.reply())
+        if model_reply is None:
+            return await client.end(b"")
+        if not (model_reply.finished or turn.request.background or turn.rules.mode == "shadow"):
             raise UpstreamFailed(incoming.target.name, "http_response_incomplete")
-        if whole.failed:
-            error = gate.error_event
-            outlet.route = await failures.note_error_inside(incoming, self._format, turn, error)
-        text_shown = outlet.begun and not gate.keep_all and bool(whole.text)
+        if model_reply.failed:
+            error = buffer.reader.error_event
+            client.route = await failures.note_error_inside(incoming, self._format, turn, error)
+        text_shown = client.begun and not client.buffers_text and bool(model_reply.text)
         await self._once_allowed(partial(turn.judge, text_shown=text_shown))
-        return await outlet.end(gate.release())
+        return await client.end(buffer.release())
 
     async def _once_allowed(self, ask: Callable[[], Awaitable[None]]) -> None:
         """Ask the guard, and under `on_blocked: hold` ask again after each decision."""
@@ -168,7 +166,7 @@ class ModelCall:
 
     async def _hold(self, refusal: Refusal, until: float) -> bool:
         """True if something has changed, and False once the time is up."""
-        incoming, turn, outlet = self._incoming, self._turn, self._outlet
+        incoming, turn, client = self._incoming, self._turn, self._client
         changes, loop = incoming.guard.changes, asyncio.get_running_loop()
         if changes.holds >= (most := incoming.policy.limits.holds):
             refusal.detail += f" It wasn't held: {most:,} calls are held already (limits.holds)."
@@ -177,12 +175,12 @@ class ModelCall:
         changed = asyncio.create_task(turn.changed())
         try:
             while (left := until - loop.time()) > 0 and not (changed.done() or incoming.gone):
-                if outlet:
-                    await outlet.write(outlet.gate.keep_alive())
-                beat = turn.rules.paused.keep_alive_seconds if outlet else 3600
+                if client:
+                    await client.write(client.buffer.keep_alive())
+                interval = turn.rules.paused.keep_alive_seconds if client else 3600
                 await asyncio.wait(
                     (changed, incoming.hung_up),
-                    timeout=min(left, beat),
+                    timeout=min(left, interval),
                     return_when=asyncio.FIRST_COMPLETED,
                 )
             woken = changed.done() or incoming.gone
@@ -195,27 +193,27 @@ class ModelCall:
         return woken
 
     async def _refuse(self, refusal: Refusal) -> web.StreamResponse:
-        turn, outlet, format = self._turn, self._outlet, self._format
+        turn, client, format = self._turn, self._client, self._format
         refusal.run_id = refusal.run_id or turn.run_id
         turn.signal_id = refusal.signal_id or turn.signal_id
-        if outlet:
-            outlet.route = refusal.route
+        if client:
+            client.route = refusal.route
         if self._takes_message(refusal):
-            if outlet:
-                body, shown = outlet.gate.message(refusal.safe_message)
+            if client:
+                body, shown = client.buffer.message(refusal.safe_message)
             else:
                 body, shown = format.message_reply(turn.request, refusal.safe_message, turn.reply)
             await turn.answered(shown)
-            if outlet:
-                return await outlet.end(body)
+            if client:
+                return await client.end(body)
             headers = turn.headers(refusal.route)
             return web.Response(body=body, headers=headers, content_type="application/json")
         if refusal.liftable and turn.inferred and _opens_a_run(turn.request):
             refusal.next_step = _NAME_THE_RUN
         problem = refusal.document(model=True)
-        if outlet and outlet.begun:
+        if client and client.begun:
             may_work_later = refusal.route == "wait"
-            return await outlet.end(outlet.gate.error(problem, retryable=may_work_later))
+            return await client.end(client.buffer.error(problem, retryable=may_work_later))
         body = json.dumps(format.error_body(problem)).encode()
         return web.Response(status=refusal.status(model=True), headers=refusal.headers(), body=body)
 

@@ -27,8 +27,6 @@ from proxy.wire.http_bodies import pairs_in
 
 _ERROR_READ = 64 * 1024
 _JSON = "application/json"
-# A gateway on a host of its own usually passes its provider's errors on.
-_VENDORS = {"messages": "anthropic", "gemini": "gemini"}
 
 
 def may_be_unjudged(incoming: Incoming, turn: ModelTurn) -> bool:
@@ -74,7 +72,8 @@ async def note_error_inside(
 
 def _classify(incoming: Incoming, format: Format | None, answer: HttpReply) -> Verdict:
     target = incoming.target
-    vendor = _VENDORS.get(format.name if format else "", "openai")
+    # A gateway on a host of its own usually passes its provider's errors on.
+    vendor = (format or Format).vendor
     request = HttpRequest(
         incoming.method,
         target.upstream.url,

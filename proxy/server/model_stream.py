@@ -12,25 +12,21 @@ from proxy.server.incoming import Incoming
 from proxy.server.upstream import Reply
 from proxy.wire.codings import Decoder
 from proxy.wire.format import Format
-from proxy.wire.gate import MAX_STREAM_BYTES, StreamGate
+from proxy.wire.stream_buffer import MAX_STREAM_BYTES, StreamBuffer
 
 
-class Outlet:
+class ClientStream:
     """It begins with its first byte, so that until then a refusal can still have its status."""
 
     def __init__(self, incoming: Incoming, format: Format, turn: ModelTurn) -> None:
         limits = incoming.policy.limits
-        self.gate = StreamGate(
-            format,
-            turn.request,
-            max_event_bytes=limits.event_bytes,
-            max_kept_bytes=limits.withheld_bytes,
-        )
+        self.buffer = StreamBuffer(format, turn.request, limits.event_bytes, limits.withheld_bytes)
+        self.buffers_text = False
         self.route = "ok"
         self._incoming = incoming
         self._turn = turn
         self._status = 200
-        self._headers = CIMultiDict({"Content-Type": self.gate.content_type})
+        self._headers = CIMultiDict({"Content-Type": self.buffer.framing.content_type})
         self._response: web.StreamResponse | None = None
 
     @property
@@ -38,22 +34,24 @@ class Outlet:
         return self._response is not None
 
     async def pump(self, reply: Reply, *, lenient: bool) -> bool:
-        """Feed the gate to the stream's end. False if, being `lenient`, it passed it on unread."""
-        gate, loop = self.gate, asyncio.get_running_loop()
+        """Feed the buffer to the end. False if, being `lenient`, it passed the rest on unread."""
+        buffer, reader, loop = self.buffer, self.buffer.reader, asyncio.get_running_loop()
         self._status, self._headers = reply.status, reply.headers
         decoder, is_coded = Decoder(reply.coding, MAX_STREAM_BYTES), bool(reply.coding)
         for name in ("Content-Length", "Content-Encoding"):
             self._headers.popall(name, None)
-        gate.keep_all = self._turn.keeps_text
+        self.buffers_text = self._turn.keeps_text
+        if self.buffers_text:
+            reader.start_buffering()
         interval = self._turn.rules.paused.keep_alive_seconds
         unsent, due = bytearray(), loop.time() + interval
         while True:
-            if self._response and not gate.keeping:
+            if self._response and not reader.buffering:
                 chunk, due = await reply.chunk(), 0
             else:
                 due = due or loop.time() + interval
                 if (late := await _chunk_by(reply, due, loop)) is None:
-                    await self.write(gate.keep_alive() if gate.keeping else b"")
+                    await self.write(buffer.keep_alive() if reader.buffering else b"")
                     due = 0
                     continue
                 chunk = late
@@ -64,7 +62,7 @@ class Outlet:
             if lenient:
                 unsent += chunk
             try:
-                passed = gate.feed(chunk)
+                passed = buffer.feed(chunk)
             except BadInput:
                 if not lenient:
                     raise

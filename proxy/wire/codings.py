@@ -7,7 +7,7 @@ from typing import Any
 
 from proxy.core.errors import BadInput, TooLarge
 
-MOST_STACKED = 4
+MAX_CODINGS = 4
 _STEP = 256 * 1024  # the most that one call to a library inflates
 
 
@@ -97,8 +97,8 @@ class Decoder:
     def __init__(self, content_encoding: str | None, limit: int) -> None:
         names = [name.strip() for name in (content_encoding or "").lower().split(",")]
         names = [name for name in reversed(names) if name not in ("", "identity")]
-        if len(names) > MOST_STACKED:
-            raise TooLarge(f"The body has more than {MOST_STACKED} content codings.")
+        if len(names) > MAX_CODINGS:
+            raise TooLarge(f"The body has more than {MAX_CODINGS} content codings.")
         if not _CODINGS.keys() >= set(names):
             raise BadInput("The body's Content-Encoding is not gzip, deflate, br or zstd.")
         self._names = names

@@ -1,132 +1,122 @@
-"""What every model format is read into, and what a format's module must provide."""
+"""What a model API's folder in `formats/` must provide."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
-from msgspec import Struct
+from proxy.core.calls import Usage
+from proxy.wire.framing import Framing
+from proxy.wire.framing.sse import SseFraming
+from proxy.wire.json_access import Json, dump, edit, string
+from proxy.wire.stream_reader import StreamReader
+from proxy.wire.types import HistoryRepair, ModelReply, ModelRequest, substitute_reply
 
-from proxy.core.calls import Call, Item, Usage
-from proxy.core.documents import parse
-from proxy.wire.shapes import Json, edit, with_model
+EndpointKind = Literal[
+    "generate",  # a model replies
+    "metered",  # no call can come out, but tokens are spent
+    "fetch",  # a stored reply comes back, and is judged like a new one
+    "unjudged",  # calls may come out in a form that Mayday can't read
+    "harmless",
+]
+# Methods, and a pattern for the path's end. Its groups `reply` and `conversation` capture ids.
+EndpointRule = tuple[str, str, EndpointKind]
+ID = "[^/:]+"
+VERSION = r"(?:^|/v\d\w*)"
 
-if TYPE_CHECKING:
-    from proxy.wire.stream import Stream
-
-NOT_RUN = "This call was not run."  # a withheld call's result, where the provider waits for one
-_TOOL_GROUPS = {"function", "custom", "tools", "functionDeclarations", "function_declarations"}
-
-
-class Tally(Struct):
-    """The tokens of a history's first items, shared by the requests that begin with them."""
-
-    items: int = 0
-    tokens: int = 0
-    counted_by: str | None = None
-
-
-class ModelRequest(Struct, kw_only=True):
-    document: Any
-    model: str = ""
-    stream: bool = False
-    output_limit: int | None = None
-    choices: int = 1
-    # Oldest first. Reasoning, and what the provider's own tools did, have the role `system`.
-    history: list[Item] = []
-    item_ids: list[str] = []  # the provider's, of earlier replies' items; may stand in for them
-    tools: list[Any] = []  # the definitions, as the format writes them
-    tool_text: str = ""
-    media: int = 0  # images, audio and files, whose bytes are in no text
-    forces_shape: bool = False  # plain text would break the client: it wants a schema or a call
-    provider_writes: list[str] = []  # tools that the provider runs, and that can write
-    continues: str | None = None  # the response or conversation that the provider holds
-    thread: bool = False  # the provider keeps this turn, and its tools, for the next one
-    background: bool = False
-    json_array: bool = False  # the stream is one JSON array, and not server-sent events
-    usage_added: bool = False  # set by `outgoing` when it asks for usage and the client did not
-    descriptions: dict[str, str] | None = None  # filled by `description_of`
-    abridged: bytes | None = None  # the whole body, where `document` lacks its older turns
-    tally: Tally | None = None  # of those turns
-
-    def whole_document(self) -> Any:
-        return self.document if self.abridged is None else parse(self.abridged)
-
-    def description_of(self, name: str) -> str:
-        if self.descriptions is None:
-            self.descriptions = _descriptions(self.tools)
-        return self.descriptions.get(name) or self.descriptions.get(name.rpartition("__")[2], "")
+_MODEL_IN_PATH = re.compile(r"(?<=/deployments/)[^/]+(?=/)|(?<=/)[^/:]+(?=:\w+/?$)")
 
 
-class Reply(Struct, kw_only=True):
-    id: str = ""
-    model: str = ""
-    text: str = ""  # of the first choice, without reasoning
-    calls: list[Call] = []  # all that the client would run, from every choice
-    # As last reported. While a stream is not `finished`, its output count lags behind its text.
-    usage: Usage | None = None
-    finished: bool = True
-    failed: bool = False
-    item_ids: list[str] = []  # by which a later request can refer to it
-    call_items: list[Any] = []  # the calls as written, where the provider waits for answers
-
-
-class Detour(Struct, frozen=True):
-    """How to mend a provider-held history that differs from what the client was shown."""
-
-    key: str  # the `continues` of the client's next request
-    previous: str | None  # the response that this request must really continue
-    items: list[Any]  # what must go before its input
-
-
-class Format(Protocol):
-    """One provider API. The methods that have a body suit most formats."""
+class Format(ABC):
+    """One provider API. The defaults suit most."""
 
     name: str
-    history_key: str = "messages"
+    endpoints: Sequence[EndpointRule]
+    stream_reader: type[StreamReader[Any]]
+    vendor = "openai"  # its default upstream, and the contract for errors from an unknown host
+    history_key = "messages"
+    stores_by_default = False  # the provider keeps a reply unless the request says otherwise
+    required_headers: Mapping[str, str] = {}  # of a request that Mayday makes itself
+    priority = 100  # where a recording fits several formats, the lowest has it
+    own_keys: Sequence[str] = ()  # that tell its recordings from others with that `history_key`
 
+    @abstractmethod
     def read_request(self, path: str, query: Mapping[str, str], document: Any) -> ModelRequest:
         """Raises BadInput for a wrong shape, and overlooks what it doesn't know."""
 
-    def read_reply(self, document: Any) -> Reply:
+    @staticmethod
+    @abstractmethod
+    def read_reply(document: Any) -> ModelReply:
         """Raises BadInput unless it is a reply whose calls can be told."""
 
-    def message_reply(
-        self, request: ModelRequest, text: str, withheld: Reply | None
-    ) -> tuple[bytes, Reply]:
-        """An unstreamed end of turn that says `text`, and what the client will read from it."""
+    @staticmethod
+    @abstractmethod
+    def write_reply(request: ModelRequest, reply: ModelReply) -> Json:
+        """An unstreamed reply that has only text."""
 
-    def open_stream(self, request: ModelRequest) -> "Stream[Any]":
-        """The reader of one streamed reply."""
+    @abstractmethod
+    def write_request(self, model: str, system: str, user: str, limit: int) -> tuple[str, Json]:
+        """The path and body that ask for one answer of at most `limit` tokens."""
+
+    @abstractmethod
+    def recognizes(self, entry: Json) -> bool:
+        """Whether this entry of a recorded history can only be this format's."""
+
+    def history_entries(self, history: Any) -> Any:
+        """What stands under `history_key`, with any shorthand written out as an array."""
+        return history
+
+    def is_input(self, entry: Json) -> bool:
+        """Whether an entry of a history comes from the client's side, and not from the model."""
+        return entry.get("role", "user") in ("user", "tool", "function", "system", "developer")
+
+    def framing(self, request: ModelRequest) -> type[Framing[Any]]:
+        return SseFraming
+
+    def is_stored(self, request: ModelRequest) -> bool:
+        store, default = request.document.get("store"), self.stores_by_default or request.thread
+        return bool(request.background or (default if store is None else store))
 
     def fetch_request(self, path: str, query: Mapping[str, str]) -> ModelRequest:
         """Stands for the request of a stored reply that is being fetched."""
         return ModelRequest(document={})
 
-    def outgoing(
-        self,
-        request: ModelRequest,
-        body: bytes,
-        *,
-        ask_usage: bool,
-        model: str | None = None,
-        detour: Detour | None = None,
-    ) -> bytes:
-        """What to send upstream: `body` itself, unless something must change."""
-        if model in (None, request.model) or "model" not in request.document:
+    def metered_usage(self, document: Json) -> Usage | None:
+        """What the reply of a `metered` endpoint reports, if it is in this format's terms."""
+        return None
+
+    def with_model(self, request: ModelRequest, body: bytes, model: str) -> bytes:
+        """Like `with_repair` and `ask_for_usage`, it gives `body` itself unless it must change."""
+        if model == request.model or "model" not in request.document:
             return body
         return edit(body, lambda document: document.update(model=model))
 
-    def outgoing_path(self, path: str, model: str | None) -> str:
-        """The path for another model. Gemini, Vertex and Azure name the model there."""
-        return with_model(path, model) if model else path
+    @staticmethod
+    def with_repair(request: ModelRequest, body: bytes, repair: HistoryRepair | None) -> bytes:
+        return body
 
-    def detour(
-        self,
+    def path_with_model(self, path: str, model: str) -> str:
+        """The path for another model. Gemini, Vertex and Azure name the model there."""
+        return _MODEL_IN_PATH.sub(lambda _: model.removeprefix("models/"), path, count=1)
+
+    def ask_for_usage(self, request: ModelRequest, body: bytes) -> bytes:
+        return body
+
+    def message_reply(
+        self, request: ModelRequest, text: str, withheld: ModelReply | None
+    ) -> tuple[bytes, ModelReply]:
+        """An unstreamed end of turn that says `text`, and what the client will read from it."""
+        shown = substitute_reply(request, text, withheld, self.stream_reader.id_prefix)
+        return dump(self.write_reply(request, shown)), shown
+
+    @staticmethod
+    def plan_repair(
         request: ModelRequest,
-        withheld: Reply | None,
-        shown: Reply,
-        earlier: Detour | None = None,
-    ) -> Detour | None:
-        """What the next request needs after `shown`. `earlier` is this request's own detour."""
+        withheld: ModelReply | None,
+        shown: ModelReply,
+        earlier: HistoryRepair | None,
+    ) -> HistoryRepair | None:
+        """What the next request needs after `shown`. `earlier` is this request's own repair."""
         return None
 
     def error_body(self, problem: Json) -> Json:
@@ -134,17 +124,8 @@ class Format(Protocol):
         return problem
 
 
-def _descriptions(tools: list[Any]) -> dict[str, str]:
-    descriptions, waiting = {}, list(tools)
-    while waiting:
-        tool = waiting.pop()
-        if type(tool) is list:
-            waiting += tool
-        elif type(tool) is dict:
-            name, description = tool.get("name"), tool.get("description")
-            if type(name) is str and type(description) is str:
-                descriptions[name] = description
-            for key in tool:
-                if key in _TOOL_GROUPS:
-                    waiting.append(tool[key])
-    return descriptions
+def model_of(document: Json, path: str) -> str:
+    if model := string(document.get("model"), "`model`"):
+        return model
+    found = _MODEL_IN_PATH.search(path)
+    return found[0] if found else ""

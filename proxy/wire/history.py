@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from proxy.core.calls import Call, Item
 from proxy.core.triggers.sketches import short_hash
-from proxy.wire.shapes import json_text, objects, string
+from proxy.wire.json_access import json_text, objects, string
 
 _MEDIA = frozenset(
     {"image", "image_url", "input_image", "computer_screenshot", "audio", "audio_url"}
@@ -12,10 +12,10 @@ _MEDIA = frozenset(
 )
 
 
-class History:
+class HistoryBuilder:
     """A model's turn becomes its reasoning, then all its text as one item, then its calls.
 
-    That is how a Reply has them, however the client cut the turn up when it sent it back.
+    That is how a ModelReply has them, however the client cut the turn up when it sent it back.
     """
 
     def __init__(self) -> None:
@@ -26,13 +26,13 @@ class History:
         self._turn_text: list[str] = []
         self._turn_calls: list[Item] = []
 
-    def message(self, role: Literal["system", "user"], text: str) -> None:
+    def add_message(self, role: Literal["system", "user"], text: str) -> None:
         self.end_turn()
         if text or role == "user":
             self._items.append(Item(role, text, None, None, self._media_hash))
         self._media_hash = 0
 
-    def saw(self, medium: Any) -> None:
+    def add_media(self, medium: Any) -> None:
         """An image, a sound or a file. It tells apart messages and results with the same text."""
         self.media += 1
         nodes = [medium]
@@ -42,24 +42,24 @@ class History:
             elif type(node) is dict:
                 nodes += [value for key, value in node.items() if key != "cache_control"]
 
-    def aside(self, text: str) -> None:
+    def add_hidden(self, text: str) -> None:
         """Part of a model's turn that costs tokens, but that it didn't say to the user."""
         if text:
             self._items.append(Item("system", text))
 
-    def said(self, text: str) -> None:
+    def add_text(self, text: str) -> None:
         if text:
             self._turn_text.append(text)
 
-    def call(self, call: Call) -> None:
+    def add_call(self, call: Call) -> None:
         self._calls[call.id] = call
         self._turn_calls.append(Item("call", "", call))
 
-    def call_with(self, call_id: str) -> Call:
+    def find_call(self, call_id: str) -> Call:
         """The nearest earlier call with this id; a nameless one if it was trimmed away."""
         return self._calls.get(call_id) or Call(call_id, "", "")
 
-    def result(self, call: Call, text: str, failed: bool | None = None) -> None:
+    def add_result(self, call: Call, text: str, failed: bool | None = None) -> None:
         self.end_turn()
         self._items.append(Item("result", text, call, failed, self._media_hash))
         self._media_hash = 0
@@ -84,7 +84,7 @@ class History:
         for part in objects(content, what):
             kind = string(part.get("type"), "A content part's `type`")
             if kind in _MEDIA:
-                self.saw(part)
+                self.add_media(part)
             elif kind in ("document", "search_result") and depth < 2:
                 texts.append(self._document_text(part, depth + 1))
             elif kind in ("text", "input_text", "output_text", "refusal") or "text" in part:
@@ -112,10 +112,10 @@ class History:
             return string(source.get("data"), "A document's `data`")
         if "content" in source:
             return self.text_of(source["content"], "A document's `content`", depth=depth)
-        self.saw(source)
+        self.add_media(source)
         return ""
 
 
 def plain_text(content: Any, what: str) -> str:
-    """What a model said, joined as `History` joins it."""
-    return content if type(content) is str else History().text_of(content, what, "")
+    """What a model said, joined as `HistoryBuilder` joins it."""
+    return content if type(content) is str else HistoryBuilder().text_of(content, what, "")

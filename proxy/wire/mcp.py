@@ -11,8 +11,8 @@ from proxy.core.documents import digest, parse, parse_exact
 from proxy.core.errors import BadInput, TooLarge
 from proxy.core.identity import declared_identity, without_keys
 from proxy.core.uses import fingerprint_of
-from proxy.wire.shapes import dump
-from proxy.wire.sse import Event
+from proxy.wire.framing.sse import ServerSentEvent as Event
+from proxy.wire.json_access import dump
 
 MOST_IN_BATCH = 100
 LONGEST_NAME = 256

@@ -7,7 +7,7 @@ from proxy.guard.callers import Caller
 from proxy.guard.model.turns import ModelTurn
 from proxy.guard.tools.attempts import Attempt
 from proxy.store.protocol import StoreUnavailable
-from proxy.wire.format import ModelRequest, Reply
+from proxy.wire.types import ModelReply, ModelRequest
 
 
 class Deaf:
@@ -50,4 +50,4 @@ def turn(guard, run, most):
 
 def reply(tokens, number):
     call = Call(f"call_{number}", "delete_account", f'{{"id": {number}}}')
-    return Reply(calls=[call], usage=Usage(0, tokens))
+    return ModelReply(calls=[call], usage=Usage(0, tokens))

@@ -26,12 +26,12 @@ from proxy.guard import keys
 from proxy.guard.callers import Caller
 from proxy.guard.guard import Guard
 from proxy.guard.leases import SILENT_SECONDS, beat
-from proxy.guard.model.prices import Prices
 from proxy.guard.signals import desk
 from proxy.guard.tools.attempts import Answer
 from proxy.guard.tools.tool_calls import ToolCall
 from proxy.guard.tools.writes import Write, intent_of
 from proxy.guard.upkeep import outlive
+from proxy.metering.prices import Prices
 from proxy.store.open import open_store
 from proxy.store.protocol import StoreUnavailable
 from tests.faults import guards

@@ -9,10 +9,10 @@ import pytest
 
 from proxy.core.documents import parse
 from proxy.core.errors import BadInput
-from proxy.guard.model.estimates import input_tokens
-from proxy.guard.model.readings import Readings
-from proxy.guard.model.tokens import TokenCounter
-from proxy.wire.endpoints import FORMATS
+from proxy.metering.estimates import input_tokens
+from proxy.metering.request_cache import RequestCache
+from proxy.metering.tokens import TokenCounter
+from proxy.wire.registry import FORMATS
 from tests.support.model import Conversation, Turn
 
 LAYOUTS = [{}, {"indent": 2}, {"separators": (",", ":"), "sort_keys": True}]
@@ -40,7 +40,7 @@ def told(request):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("name", FORMATS)
 async def test_each_turn_reads_as_if_it_were_read_whole(name, layout):
-    seeded, readings, format = random.Random(1), Readings(), FORMATS[name]
+    seeded, readings, format = random.Random(1), RequestCache(), FORMATS[name]
     talks = [Conversation(name, system="Be brief.", instructions="Be brief.") for _ in range(2)]
     counter, parsed = TokenCounter("estimate"), 0
     for turn in range(120):
@@ -53,13 +53,13 @@ async def test_each_turn_reads_as_if_it_were_read_whole(name, layout):
         whole = format.read_request(talk.path, {}, parse(body))
         assert told(request) == told(whole)
         assert await input_tokens(counter, request) == await input_tokens(counter, whole)
-        assert request.whole_document() == talk.body
+        assert request.full_document() == talk.body
         parsed += len(request.document[format.history_key]) / len(talk.history)
     assert parsed < 120 / 2, "most of the entries were not parsed again"
 
 
 async def test_a_fault_in_an_old_turn_or_a_new_one_is_still_named():
-    talk, readings = Conversation("chat"), Readings()
+    talk, readings = Conversation("chat"), RequestCache()
     for _ in range(30):
         grow(talk, random.Random(), 5000)
     await readings.read(FORMATS["chat"], "", {}, json.dumps(talk.body).encode(), weigh)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from proxy.guard.recordings import Recording
-from proxy.guard.replay import Replayer
+from proxy.replay.recording import Recording
+from proxy.replay.replayer import Replayer
 from tests.support.model import FORMATS
 from tests.triggers.scripts import CASES, Played, policy
 

@@ -3,9 +3,9 @@ import pytest
 from proxy.config.policy import Policy
 from proxy.core.errors import BadInput
 from proxy.guard import results
-from proxy.guard.model import tokens
-from proxy.guard.recordings import Recording
-from proxy.guard.replay import Replayer
+from proxy.metering import tokens
+from proxy.replay.recording import Recording
+from proxy.replay.replayer import Replayer
 from tests.support.conversation import Heard, HeardCall
 from tests.support.model import FORMATS, Conversation
 

@@ -3,12 +3,15 @@
 import json
 
 import aiohttp
+import msgspec
 import pytest
 
-from proxy.wire.endpoints import FORMATS
+from proxy.guard.model.stored_replies import StoredReply
+from proxy.wire.registry import FORMATS
+from proxy.wire.types import HistoryRepair
 from tests.support.model import Conversation, ScriptedModel, Turn
 from tests.support.sdks import ask_sdk, sdk_error
-from tests.wire.gated import CALLS, PROBLEM, every_format, open_gate, request_of, written
+from tests.wire.buffered import CALLS, PROBLEM, every_format, open_buffer, request_of, written
 
 
 @pytest.fixture
@@ -21,19 +24,20 @@ def endings(format, end):
     """The stream as it would be if `end` came after each of its events in turn."""
     reply = written(format)
     events = reply.opening + reply.closing
-    for keep_all in (False, True):
-        for count in (0, 1, len(events)) if keep_all else range(len(events) + 1):
-            gate = open_gate(format)
-            gate.keep_all = keep_all
-            out = gate.keep_alive()
-            out += b"".join(gate.feed(each) + gate.keep_alive() for each in events[:count])
-            yield end(gate, out)
+    for buffer_all in (False, True):
+        for count in (0, 1, len(events)) if buffer_all else range(len(events) + 1):
+            buffer = open_buffer(format)
+            if buffer_all:
+                buffer.reader.start_buffering()
+            out = buffer.keep_alive()
+            out += b"".join(buffer.feed(each) + buffer.keep_alive() for each in events[:count])
+            yield end(buffer, out)
 
 
 @every_format
 async def test_a_message_ends_the_turn_at_any_point(format, replay):
-    def end(gate, out):
-        ending, shown = gate.message("I have paused.")
+    def end(buffer, out):
+        ending, shown = buffer.message("I have paused.")
         return out + ending, shown
 
     for stream, shown in endings(format, end):
@@ -46,21 +50,24 @@ async def test_a_message_ends_the_turn_at_any_point(format, replay):
 
 @every_format
 async def test_an_error_is_raised_at_any_point(format, replay):
-    for stream in endings(format, lambda gate, out: out + gate.error(PROBLEM)):
+    for stream in endings(format, lambda buffer, out: out + buffer.error(PROBLEM)):
         replay.says(Turn(raw=stream))
         with pytest.raises(sdk_error(format), match="Run job-7 is paused"):
             await ask_sdk(format, replay.url, stream=True)
 
 
 @every_format
-@pytest.mark.parametrize("keep_all", [False, True])
-async def test_keep_alives_change_nothing(format, keep_all, replay):
-    gate, reply = open_gate(format), written(format)
-    gate.keep_all = keep_all
-    out = gate.keep_alive()
-    out += b"".join(gate.feed(each) + gate.keep_alive() for each in reply.opening + reply.closing)
-    gate.end()
-    replay.says(Turn(raw=out + gate.keep_alive() + gate.release()))
+@pytest.mark.parametrize("buffer_all", [False, True])
+async def test_keep_alives_change_nothing(format, buffer_all, replay):
+    buffer, reply = open_buffer(format), written(format)
+    if buffer_all:
+        buffer.reader.start_buffering()
+    out = buffer.keep_alive()
+    out += b"".join(
+        buffer.feed(each) + buffer.keep_alive() for each in reply.opening + reply.closing
+    )
+    buffer.end()
+    replay.says(Turn(raw=out + buffer.keep_alive() + buffer.release()))
     assert await ask_sdk(format, replay.url, stream=True) == ("Let me see.", CALLS, 42)
 
 
@@ -94,23 +101,28 @@ async def test_a_stored_conversation_goes_on_after_a_message(asked, replay):
         _, shown = wire.message_reply(request, "Paused.", withheld)
         second = Conversation("responses", prompt="Go on.", previous_response_id=shown.id)
         assert (await second.ask(session, replay.url)).status == 400
-        detour = wire.detour(request, withheld, shown)
+        repair = wire.plan_repair(request, withheld, shown, None)
         body = json.dumps(second.body).encode()
-        mended = wire.outgoing(request_of(second), body, ask_usage=True, detour=detour)
+        mended = wire.with_repair(request_of(second), body, repair)
         async with session.post(replay.url + second.path, data=mended) as response:
             assert response.status == 200
     told = [item.get("content") or item["output"] for item in json.loads(mended)["input"]]
     before = ["This call was not run."] * 2 if asked else ["Clean up."]
-    assert (detour.key, told) == (shown.id, [*before, "Paused.", "Go on."])
+    assert (repair.key, told) == (shown.id, [*before, "Paused.", "Go on."])
 
 
 def test_a_made_up_message_goes_back_without_its_id_or_its_orphaned_reasoning():
     wire, talk = FORMATS["responses"], Conversation("responses", True)
-    gate = open_gate("responses")
-    gate.feed(written("responses", Turn(calls=CALLS, thinking="Hmm.")).stream)
-    output = json.loads(gate.message("Paused.")[0].rpartition(b"data:")[2])["response"]["output"]
+    buffer = open_buffer("responses")
+    buffer.feed(written("responses", Turn(calls=CALLS, thinking="Hmm.")).stream)
+    output = json.loads(buffer.message("Paused.")[0].rpartition(b"data:")[2])["response"]["output"]
     assert [item["type"] for item in output] == ["reasoning", "message"]
     talk.history += output
-    sent = wire.outgoing(request_of(talk), json.dumps(talk.body).encode(), ask_usage=True)
+    sent = wire.with_repair(request_of(talk), json.dumps(talk.body).encode(), None)
     _, message = json.loads(sent)["input"]
     assert "id" not in message and message["content"][0]["text"] == "Paused."
+
+
+def test_a_repair_is_read_under_its_stored_names():
+    stored = {"run": "job", "detour": {"key": "resp_2", "previous": "resp_1", "items": [{}]}}
+    assert msgspec.convert(stored, StoredReply).repair == HistoryRepair("resp_2", "resp_1", [{}])

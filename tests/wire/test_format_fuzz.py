@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from proxy.core.documents import parse
 from proxy.core.errors import BadInput
-from proxy.wire.endpoints import FORMATS, endpoint_of, metered_usage
-from proxy.wire.sse import Splitter
+from proxy.wire.framing.sse import EventSplitter
+from proxy.wire.registry import FORMATS, endpoint_of, metered_usage
 from tests.support.conversation import Conversation, events_of
 from tests.support.model_replies import event
-from tests.wire.gated import PROBLEM, every_format, open_gate, request_of, written
+from tests.wire.buffered import PROBLEM, every_format, open_buffer, request_of, written
 
 fuzz = settings(
     max_examples=int(os.environ.get("MAYDAY_FUZZ_EXAMPLES", "100")),
@@ -74,17 +74,17 @@ def mutated(data, document):
     return document
 
 
-def drive(gate, chunks):
+def drive(buffer, chunks):
     """Reading may refuse a stream. Ending it must work even then."""
     with suppress(BadInput):
         for chunk in chunks:
-            gate.feed(chunk)
-            gate.keep_alive()
-        gate.end()
-    reply = gate.reply()
+            buffer.feed(chunk)
+            buffer.keep_alive()
+        buffer.end()
+    reply = buffer.reader.reply()
     assert isinstance(reply.text, str)
-    assert gate.message("Paused.")[1].text.endswith("Paused.")
-    assert b"job-7" in gate.error(PROBLEM)
+    assert buffer.message("Paused.")[1].text.endswith("Paused.")
+    assert b"job-7" in buffer.error(PROBLEM)
 
 
 @every_format
@@ -102,9 +102,10 @@ def test_requests(format, data):
     assert (request.output_limit or 1) * request.choices < 2**53
     request.description_of("a")
     _, shown = wire.message_reply(request, "Paused.", None)
-    detour = wire.detour(request, None, shown)
-    json.loads(wire.outgoing(request, body, ask_usage=True, model="other", detour=detour))
-    drive(open_gate(format, request), [])
+    repair = wire.plan_repair(request, None, shown, None)
+    body = wire.with_repair(request, wire.with_model(request, body, "other"), repair)
+    json.loads(wire.ask_for_usage(request, body))
+    drive(open_buffer(format, request), [])
 
 
 @every_format
@@ -119,7 +120,7 @@ def test_whole_replies(format, data):
         return
     request = request_of(Conversation(format))
     body, shown = wire.message_reply(request, "Paused.", reply)
-    wire.detour(request, reply, shown)
+    wire.plan_repair(request, reply, shown, None)
     assert wire.read_reply(parse(body)).text == "Paused."
 
 
@@ -128,7 +129,7 @@ def test_whole_replies(format, data):
 @given(data=st.data())
 def test_streams(format, data):
     events = mutated(data, events_of(written(format).stream))
-    drive(open_gate(format), [b"data: %b\n\n" % json.dumps(each).encode() for each in events])
+    drive(open_buffer(format), [b"data: %b\n\n" % json.dumps(each).encode() for each in events])
 
 
 @every_format
@@ -137,23 +138,24 @@ def test_streams(format, data):
 def test_streams_in_any_order(format, data):
     events = events_of(written(format).stream)
     order = data.draw(st.lists(st.integers(0, len(events) - 1), max_size=12))
-    gate = open_gate(format)
-    gate.keep_all = data.draw(st.booleans())
-    drive(gate, [event(events[index]) for index in order])
+    buffer = open_buffer(format)
+    if data.draw(st.booleans()):
+        buffer.reader.start_buffering()
+    drive(buffer, [event(events[index]) for index in order])
 
 
 @every_format
 @fuzz
 @given(chunks=st.lists(sse_bytes, max_size=4))
 def test_any_bytes(format, chunks):
-    drive(open_gate(format), chunks)
+    drive(open_buffer(format), chunks)
 
 
 @fuzz
 @given(chunks=st.lists(sse_bytes, max_size=6))
 def test_the_splitter_agrees_with_the_standard_and_loses_no_byte(chunks):
-    splitter = Splitter(2**20)
-    events = [each for chunk in chunks for each in splitter.feed(chunk)] + [splitter.last_event()]
+    splitter = EventSplitter(2**20)
+    events = [each for chunk in chunks for each in splitter.events(chunk)] + [splitter.last_event()]
     stream = b"".join(chunks)
     assert b"".join(each.raw for each in events) == stream
     expected = [[]]

@@ -7,9 +7,17 @@ import pytest
 
 from proxy.core.calls import Usage
 from proxy.core.errors import BadInput
-from proxy.wire.endpoints import FORMATS, metered_usage
+from proxy.wire.registry import FORMATS, metered_usage
 from tests.support.model_replies import event, typed_event
-from tests.wire.gated import CALLS, TURN, calls_in, every_format, streamed_or_not, through, written
+from tests.wire.buffered import (
+    CALLS,
+    TURN,
+    calls_in,
+    every_format,
+    streamed_or_not,
+    through,
+    written,
+)
 
 
 def read(format, stream, turn):

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from proxy.core.errors import BadInput
-from proxy.wire.endpoints import FORMATS, endpoint_of
+from proxy.wire.registry import FORMATS, endpoint_of
 from tests.support.model import Conversation
-from tests.wire.gated import CALLS, every_format, request_of, streamed_or_not, written
+from tests.wire.buffered import CALLS, every_format, request_of, streamed_or_not, written
 
 SCHEMA = {"type": "object", "properties": {}}
 TOOL = {"name": "wipe_disk", "description": "Erases a disk."}
@@ -17,7 +17,7 @@ def test_model_limit_and_stream(format, stream):
     talk = Conversation(format, stream, limit=77)
     request = request_of(talk)
     assert (request.model, request.stream, request.output_limit) == (talk.model, stream, 77)
-    assert not (request.forces_shape or request.provider_writes or request.json_array)
+    assert not (request.forces_shape or request.provider_writes or request.framing)
     endpoint = endpoint_of("POST", talk.path.partition("?")[0])
     assert (endpoint.kind, endpoint.format.name) == ("generate", format)
 
@@ -145,16 +145,17 @@ def test_a_wrong_shape_is_named(format):
 def test_the_body_goes_out_as_it_came(format):
     talk = Conversation(format, seed=2**70)
     body = json.dumps(talk.body, indent=3).encode()
-    assert FORMATS[format].outgoing(request_of(talk), body, ask_usage=True) == body
+    wire, request = FORMATS[format], request_of(talk)
+    assert wire.with_model(request, body, talk.model) is body
+    assert wire.with_repair(request, body, None) is body
+    assert wire.ask_for_usage(request, body) is body
 
 
 @every_format
 def test_another_model_is_named_wherever_the_first_was(format):
     talk, wire = Conversation(format, seed=2**70), FORMATS[format]
-    body = wire.outgoing(
-        request_of(talk), json.dumps(talk.body).encode(), ask_usage=False, model="b"
-    )
-    path = wire.outgoing_path(talk.path, "b")
+    body = wire.with_model(request_of(talk), json.dumps(talk.body).encode(), "b")
+    path = wire.path_with_model(talk.path, "b")
     assert wire.read_request(path, {}, json.loads(body)).model == "b"
     assert json.loads(body)["seed"] == 2**70
 
@@ -173,7 +174,7 @@ def test_another_model_is_named_wherever_the_first_was(format):
 def test_asking_for_usage_changes_nothing_else(extra, encoding):
     talk = Conversation("chat", True, seed=2**70, **extra)
     request = request_of(talk)
-    sent = FORMATS["chat"].outgoing(request, json.dumps(talk.body).encode(encoding), ask_usage=True)
+    sent = FORMATS["chat"].ask_for_usage(request, json.dumps(talk.body).encode(encoding))
     options = {**(extra.get("stream_options") or {}), "include_usage": True}
     assert json.loads(sent) == {**talk.body, "stream_options": options}
     assert request.usage_added
@@ -188,6 +189,8 @@ def test_asking_for_usage_changes_nothing_else(extra, encoding):
         ("GET /v1/responses/resp_1", "fetch"),
         ("POST /v1/responses/resp_1/cancel", "fetch"),
         ("GET /v1/chat/completions/chatcmpl-1", "fetch"),
+        ("POST /v1/publishers/anthropic/models/count-tokens:rawPredict", "harmless"),
+        ("GET /v1/models/responses/resp_1", "fetch"),  # `harmless` matches too
         ("POST /v1/embeddings", "metered"),
         ("GET /v1/models", "harmless"),
         ("POST /v1/messages/count_tokens", "harmless"),

@@ -3,7 +3,7 @@
 from proxy.core.redaction import excerpt
 from proxy.core.runs import latest
 from proxy.guard.visit import Visit
-from proxy.wire.format import ModelRequest
+from proxy.wire.types import ModelRequest
 
 _HOLDS_KEPT = 16
 _REMEMBERED_SECONDS = 60

@@ -13,7 +13,7 @@ from proxy.guard.signals.alarms import About, raise_signal
 from proxy.guard.tools.catalog import uses_in_reply
 from proxy.guard.tools.recovery import end_recoveries
 from proxy.guard.visit import Visit
-from proxy.wire.format import ModelRequest, Reply
+from proxy.wire.types import ModelReply, ModelRequest
 
 _MOST_HANDED = 32
 
@@ -25,7 +25,7 @@ class Replaced(Refusal):
 async def judge_reply(
     visit: Visit,
     request: ModelRequest,
-    reply: Reply,
+    reply: ModelReply,
     *,
     paused_by: Open | None,
     text_shown: bool,
@@ -63,7 +63,7 @@ async def judge_reply(
     run.handed = latest(run.handed + handed, _MOST_HANDED)
 
 
-async def link_reply(visit: Visit, request: ModelRequest, shown: Reply) -> None:
+async def link_reply(visit: Visit, request: ModelRequest, shown: ModelReply) -> None:
     """So that the request which carries this reply back joins the run."""
     history = request.history
     for mark in dict.fromkeys(item_marks(shown.item_ids[:1] + shown.item_ids[-1:])):

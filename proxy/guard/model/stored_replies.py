@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from proxy.core.redaction import excerpt, redact_value
 from proxy.guard import keys
 from proxy.guard.guard import Guard
 from proxy.guard.visit import Visit
-from proxy.wire.format import Detour, Format, ModelRequest, Reply
+from proxy.wire.types import HistoryRepair, ModelReply, ModelRequest
 
 
 class StoredReply(Struct, omit_defaults=True):
@@ -16,11 +16,11 @@ class StoredReply(Struct, omit_defaults=True):
     lease: str | None = None  # charged in full, until a fetch shows the real usage
     released: bool = False
     tokens: int = 0  # what a request that continues it is billed for again
-    detour: Detour | None = None
+    repair: HistoryRepair | None = field(default=None, name="detour")
     provider_writes: list[str] = []  # of a thread, whose later turns don't list its tools again
     withheld: bool = False  # of a conversation: its items end in calls that were not released
 
-    def note_turn(self, request: ModelRequest, reply: Reply | None) -> None:
+    def note_turn(self, request: ModelRequest, reply: ModelReply | None) -> None:
         if reply and reply.usage:
             self.tokens = reply.usage.tokens
         if request.thread:
@@ -36,22 +36,26 @@ async def stored_reply(visit: Visit, reply_id: str) -> StoredReply:
 
 
 async def stored_conversation(visit: Visit, request: ModelRequest) -> StoredReply | None:
-    document = request.document
-    if request.continues and isinstance(document, dict) and document.get("conversation"):
+    if request.continues and request.in_conversation:
         return await stored_reply(visit, request.continues)
     return None
 
 
 async def note_shown(
-    visit: Visit, request: ModelRequest, shown: Reply, detour: Detour | None, *, released: bool
+    visit: Visit,
+    request: ModelRequest,
+    shown: ModelReply,
+    repair: HistoryRepair | None,
+    *,
+    released: bool,
 ) -> None:
     """What the next request needs to go on from the reply that its client has."""
     if conversation := await stored_conversation(visit, request):
-        conversation.detour = None
+        conversation.repair = None
         conversation.withheld &= not released
         conversation.tokens = shown.usage.tokens if shown.usage else conversation.tokens
-    if detour:
-        (await stored_reply(visit, detour.key)).detour = _storable(detour)
+    if repair:
+        (await stored_reply(visit, repair.key)).repair = _storable(repair)
 
 
 async def holds_withheld_call(guard: Guard, tenant: str, conversation: str) -> bool:
@@ -59,18 +63,11 @@ async def holds_withheld_call(guard: Guard, tenant: str, conversation: str) -> b
     return stored is not None and stored.withheld
 
 
-def is_stored(format: Format | None, request: ModelRequest) -> bool:
-    """Responses are kept unless the client says no; Chat Completions only if it says yes."""
-    if format is None or not isinstance(request.document, dict):
-        return False
-    kept = request.document.get("store")
-    by_default = format.name == "responses" or request.thread
-    return bool(request.background or (by_default if kept is None else kept))
-
-
-def _storable(detour: Detour) -> Detour:
-    items: list[Any] = redact_value(detour.items, max_string=None, max_items=None)
-    return Detour(_encodable(detour.key), detour.previous and _encodable(detour.previous), items)
+def _storable(repair: HistoryRepair) -> HistoryRepair:
+    items: list[Any] = redact_value(repair.items, max_string=None, max_items=None)
+    return HistoryRepair(
+        _encodable(repair.key), repair.previous and _encodable(repair.previous), items
+    )
 
 
 def _encodable(reply_id: str) -> str:

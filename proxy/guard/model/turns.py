@@ -32,14 +32,11 @@ from proxy.guard.callers import Caller
 from proxy.guard.guard import Guard
 from proxy.guard.leases import Lease, open_lease, settle
 from proxy.guard.links import follow, link, named_run, run_of_history
-from proxy.guard.model import estimates
 from proxy.guard.model.errors import note_model_error, note_model_success
 from proxy.guard.model.holds import begin_hold, check_pause, take_turn
-from proxy.guard.model.prices import Rates
 from proxy.guard.model.replies import judge_reply, link_reply
 from proxy.guard.model.stored_replies import (
     StoredReply,
-    is_stored,
     note_shown,
     stored_conversation,
     stored_reply,
@@ -49,8 +46,11 @@ from proxy.guard.spending import check_pressure, reserve, warn_of_windows
 from proxy.guard.tools.attempts import Report
 from proxy.guard.tools.repeats import check_wait
 from proxy.guard.visit import Visit, on_run
+from proxy.metering import estimates
+from proxy.metering.prices import Rates
 from proxy.store.protocol import StoreUnavailable
-from proxy.wire.format import Detour, Format, ModelRequest, Reply
+from proxy.wire.format import Format
+from proxy.wire.types import HistoryRepair, ModelReply, ModelRequest
 
 
 class ModelTurn:
@@ -72,9 +72,9 @@ class ModelTurn:
         self.rules = guard.policy.rules_unverified(caller.tenant, caller.workflow)  # until a commit
         self.signal_id: str | None = None
         self.model: str | None = None  # to ask in place of the request's
-        self.detour: Detour | None = None
+        self.repair: HistoryRepair | None = None
         self.keeps_text = False
-        self.reply: Reply | None = None
+        self.reply: ModelReply | None = None
         self._guard = guard
         self._caller = caller
         self._upstream = upstream
@@ -89,7 +89,7 @@ class ModelTurn:
         self._sent = 0  # tokens
         self._rates: Rates | None = None
         self._used: Usage | None = Usage()  # None: unknown, so all that was reserved
-        self._is_stored = is_stored(format, request)
+        self._is_stored = format is not None and format.is_stored(request)
         self._owing = False
         self._unjudged = False  # shadow mode, with the store down
         self._held = False
@@ -145,7 +145,7 @@ class ModelTurn:
     def metered(self, usage: Usage | None) -> None:
         self._used = usage or Usage()
 
-    async def heard(self, reply: Reply) -> None:
+    async def heard(self, reply: ModelReply) -> None:
         """The reply, or as much of it as came."""
         self.reply = reply
         if self._kind == "fetch":
@@ -200,14 +200,14 @@ class ModelTurn:
             if reply.calls or self.keeps_text:
                 self._pass_in_shadow()
 
-    async def answered(self, shown: Reply) -> None:
+    async def answered(self, shown: ModelReply) -> None:
         """Mayday has ended the turn in the model's place, and the client may go on from that."""
         assert self._format
-        detour = self._format.detour(self.request, self.reply, shown, self.detour)
+        repair = self._format.plan_repair(self.request, self.reply, shown, self.repair)
 
         async def work(visit: Visit) -> None:
             visit.run.stop_clock(visit.now)
-            await self._remember(visit, shown, detour)
+            await self._remember(visit, shown, repair)
 
         with suppress(StoreUnavailable):
             await self._commit(work)
@@ -243,7 +243,7 @@ class ModelTurn:
         if self._kind == "generate":
             self._sent = await estimates.input_tokens(guard.tokens, request)
             self._sent += stored.tokens if stored else 0
-            self.detour = stored.detour if stored else None
+            self.repair = stored.repair if stored else None
             if stored and stored.provider_writes:
                 request.provider_writes = stored.provider_writes
         elif self._kind == "metered":
@@ -274,7 +274,7 @@ class ModelTurn:
             raise visit.refusal("unknown-price", f"{detail} Add it under `prices:` in the policy.")
         if pauses:
             check_pause(visit, request)
-        most = Usage(self._sent, estimates.most_output(request) if generates else 0)
+        most = Usage(self._sent, estimates.max_output(request) if generates else 0)
         amount = estimates.amount_of(most, self._rates)
         windows = await reserve(visit, amount, again=self._held)
         if pauses:
@@ -304,12 +304,14 @@ class ModelTurn:
         await check_pressure(visit)
         return stored
 
-    async def _remember(self, visit: Visit, shown: Reply, detour: Detour | None) -> None:
+    async def _remember(
+        self, visit: Visit, shown: ModelReply, repair: HistoryRepair | None
+    ) -> None:
         if self.inferred:
             await link_reply(visit, self.request, shown)
         if self._is_stored and shown.id:
             await stored_reply(visit, shown.id)
-        await note_shown(visit, self.request, shown, detour, released=shown is self.reply)
+        await note_shown(visit, self.request, shown, repair, released=shown is self.reply)
 
     async def _commit(
         self, work: Callable[[Visit], Awaitable[object]], *, may_hold: bool = False

@@ -16,7 +16,7 @@ from proxy.guard.callers import Caller
 from proxy.guard.guard import Guard
 from proxy.guard.txn import Txn
 from proxy.guard.visit import Visit
-from proxy.wire.format import ModelRequest
+from proxy.wire.types import ModelRequest
 
 MOST_TOOLS = 2000
 Catalog = dict[str, KnownTool]

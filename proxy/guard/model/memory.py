@@ -1,9 +1,0 @@
-"""Keep the process small after a one-off load."""
-
-import ctypes
-
-
-def give_back_freed_memory() -> None:
-    """glibc keeps freed pages for reuse until it is asked. Other C libraries have no such call."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)

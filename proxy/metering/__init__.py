@@ -1,0 +1,1 @@
+"""What a model call costs: prices, token counts, and the cache of request prefixes."""

@@ -1,0 +1,1 @@
+"""Recorded conversations, run through the guard on a store in memory."""

@@ -1,0 +1,1 @@
+"""One folder for each model API. Its `FORMAT` is found by `wire.registry`."""

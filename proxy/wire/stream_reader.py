@@ -1,0 +1,116 @@
+"""What the stream buffer needs to know of a format's stream."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+
+from proxy.core.calls import Call, Usage
+from proxy.core.documents import parse
+from proxy.core.errors import BadInput
+from proxy.wire.json_access import Json, type_error
+from proxy.wire.types import ModelReply, ModelRequest, substitute_reply
+
+
+class StreamSnapshot(Struct):
+    """As much of a stream's state as it takes to end the stream there."""
+
+    text: str
+
+
+Shown = TypeVar("Shown", bound=StreamSnapshot)
+
+
+class StreamReader(ABC, Generic[Shown]):
+    """Reads one reply event by event, and can end it in the provider's place.
+
+    `read` calls `start_buffering` before it takes in an event that must not go out yet. So
+    `shown` is always what the client has, while `reply` is all that the provider has sent.
+    """
+
+    id_prefix = ""  # of a reply's id
+    reads_bare_json = False  # its clients act on JSON that stands outside any `data:` field
+
+    def __init__(self, request: ModelRequest) -> None:
+        self.request = request
+        self.id = ""
+        self.model = ""
+        self.finished = False
+        self.failed = False
+        self.error_event = b""  # the data of the first event that reported a failure
+        self.buffering = False
+        # The first buffered event says nothing, and must go out before any keep-alive can.
+        self.first_event_buffered = False
+        self._shown: Shown
+
+    def start_buffering(self) -> None:
+        if not self.buffering:
+            self._shown = self.snapshot()
+            self.buffering = True
+
+    def shown(self) -> Shown:
+        return self._shown if self.buffering else self.snapshot()
+
+    def finish(self, *, failed: bool = False) -> None:
+        self.start_buffering()
+        self.finished = True
+        self.failed |= failed
+
+    def read_done(self) -> None:
+        """`data: [DONE]`, which gateways add to any format."""
+        self.start_buffering()
+
+    def read_json(self, name: str, data: bytes) -> bool:
+        try:
+            event = parse(data)
+        except BadInput as error:
+            raise type(error)(f"An event of the stream can't be read. {error}") from None
+        if type(event) is not dict:
+            raise type_error(event, "An event of the stream", "an object")
+        wanted = self.read(name, event)
+        if self.failed and not self.error_event:
+            self.error_event = data
+        return wanted
+
+    def message(self, text: str) -> tuple[bytes, ModelReply]:
+        """The events that end the turn with `text`, and the reply as the client then has it."""
+        before = self.shown()
+        added = f"\n\n{text}" if before.text else text  # clients join it to what they have
+        shown = substitute_reply(self.request, before.text + added, self.reply(), self.id_prefix)
+        return self.write_ending(before, added, shown), shown
+
+    def build_reply(self, text: str, calls: list[Call], usage: Usage | None) -> ModelReply:
+        return ModelReply(
+            id=self.id,
+            model=self.model,
+            text=text,
+            calls=calls,
+            usage=usage,
+            finished=self.finished,
+            failed=self.failed,
+        )
+
+    @abstractmethod
+    def read(self, name: str, event: Json) -> bool:
+        """Take in one event. False if it is not for the client at all."""
+
+    @abstractmethod
+    def snapshot(self) -> Shown: ...
+
+    @abstractmethod
+    def reply(self) -> ModelReply: ...
+
+    @abstractmethod
+    def write_ending(self, before: Shown, added: str, shown: ModelReply) -> bytes: ...
+
+    @abstractmethod
+    def error(self, problem: Json, retryable: bool) -> bytes:
+        """The event that makes this format's clients raise."""
+
+    @abstractmethod
+    def keep_alive(self) -> bytes: ...
+
+
+def error_of(problem: Json) -> Json:
+    """The part of a problem document that SDKs show."""
+    return {"message": problem.get("detail", ""), "type": "api_error", **problem.get("error", {})}
