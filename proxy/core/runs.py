@@ -102,6 +102,7 @@ class Recovering(Struct, array_like=True):
     tool: str
     identity: str
     route: str
+    writes: bool = False
 
 
 class Answer(Struct, kw_only=True):

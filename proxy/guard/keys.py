@@ -53,6 +53,10 @@ def write(tenant: str, identity: str) -> str:
     return f"t/{tenant}/write/{identity}"
 
 
+def read(tenant: str, mark: str) -> str:
+    return f"t/{tenant}/read/{mark}"
+
+
 def recovery(tenant: str, entry_id: str) -> str:
     return f"t/{tenant}/recovery/{entry_id}"
 

@@ -25,6 +25,8 @@ class Intent(Struct, kw_only=True, omit_defaults=True):
     parent: str | None = None
     key: str | None = None  # its Idempotency-Key, where the upstream honours that
     has_lookup: bool = False
+    sender: str = ""  # its run, as `sender_of` gives it; earlier releases stored none
+    needs_reviewer: bool = False  # by the sender's `inspect.release`
 
 
 class Lease(Struct, omit_defaults=True):

@@ -1,4 +1,4 @@
-"""aiohttp's server, with a way to hear that an agent has hung up."""
+"""aiohttp's server, with a way to hear that an agent has hung up, or left an answer unread."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 
 from proxy import listening
+from proxy.server.receipts import Receipts, Spawn
 from proxy.server.refusals import refusal_for, render
 
 
@@ -13,11 +14,32 @@ class Connection(listening.Connection):
     def __init__(self, server: web.Server) -> None:
         super().__init__(server, lambda error: render(refusal_for(error)), decompress=False)
         self.hung_up: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._receipts: Receipts | None = None
+
+    def watch(self, request: web.BaseRequest, if_unread: Callable[[], None], spawn: Spawn) -> None:
+        """Call `if_unread` if the client leaves without the answer that has just been written."""
+        if not (self._receipts and self._receipts.are_of(request)):
+            self._forget_receipts()
+            self._receipts = Receipts(request, spawn)
+        self._receipts.expect(if_unread)
+
+    def data_received(self, data: bytes) -> None:
+        if data:
+            self._forget_receipts()
+        super().data_received(data)
 
     def connection_lost(self, exc: BaseException | None) -> None:
+        receipts, self._receipts = self._receipts, None
+        if receipts:
+            receipts.connection_lost(exc)
         super().connection_lost(exc)
         if not self.hung_up.done():
             self.hung_up.set_result(None)
+
+    def _forget_receipts(self) -> None:
+        if self._receipts:
+            self._receipts.forget()
+            self._receipts = None
 
 
 class Server(web.Server):

@@ -15,6 +15,7 @@ from proxy.core.problems import MEDIA_TYPE, URN
 from proxy.core.routes import idempotency_key, lookup_for
 from proxy.guard.tools.attempts import Answer, Attempt, Report
 from proxy.guard.tools.tool_calls import ToolCall
+from proxy.server.delivery import confirm, deliver_whole
 from proxy.server.fields import OF_THE_BODY, joined
 from proxy.server.http_sending import Result, look_up, send_once, send_read
 from proxy.server.incoming import Incoming
@@ -90,21 +91,11 @@ async def _finish(incoming: Incoming, call: ToolCall, result: Result) -> web.Str
 
 
 async def _deliver(incoming: Incoming, call: ToolCall, response: web.Response) -> web.Response:
-    """Written here, because the guard must hear whether the agent was still there for it."""
-    fields = response.headers.copy()  # before those of this connection are added
-    try:
-        if incoming.gone:
-            raise ConnectionResetError
-        if incoming.draining.done():
-            response.force_close()
-        await response.prepare(incoming.request)
-        await response.write_eof()
-    except ConnectionError:
-        headers = [(str(name), _storable(value)) for name, value in fields.items()]
+    if call.effect == "write":  # the fields are taken before those of this connection are added
+        headers = [(str(name), _storable(value)) for name, value in response.headers.items()]
         body = response.body if isinstance(response.body, bytes) else b""
         call.undelivered(Answer(response.status, headers, body))
-    else:
-        call.delivered()
+    await deliver_whole(incoming, response, [call])
     return response
 
 
@@ -114,10 +105,9 @@ async def _stream(
     """Too long to keep for a repeat: a write whose answer doesn't all arrive stays unknown."""
     writes = call.effect == "write"
     response = await incoming.relay(reply, fields, start, outlast=writes)
-    if not (writes and incoming.gone):
-        call.delivered()
-        return response
     call.undelivered(None)
+    if not writes or confirm(incoming, [call]):
+        return response
     with suppress(UpstreamFailed, TimeoutError):  # to hang up might cancel the write
         async with asyncio.timeout(incoming.target.silence):
             while await reply.chunk():

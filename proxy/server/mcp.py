@@ -12,6 +12,7 @@ from proxy.core.routes import HttpReply, HttpRequest, classify_http
 from proxy.core.runs import SHARED
 from proxy.guard.tools.mcp_others import admit_others
 from proxy.server.agent_input import unless_gone
+from proxy.server.delivery import deliver_whole
 from proxy.server.fields import OF_THE_BODY, joined
 from proxy.server.http_sending import CLASSIFIED_BYTES, Result, send_once, send_read
 from proxy.server.incoming import Incoming, when_done
@@ -193,15 +194,10 @@ async def _answer_alone(
 async def _deliver(
     incoming: Incoming, exchange: Exchange, response: web.Response, *, whole: bool = True
 ) -> web.Response:
-    """Written here, because the guard must hear whether the agent was still there for it."""
-    if incoming.gone:
-        return response
-    if incoming.draining.done():
-        response.force_close()
-    await response.prepare(incoming.request)
-    await response.write_eof()
-    for call in exchange.calls.values():
-        await call.close(delivered=whole)
+    calls = exchange.calls.values()
+    if await deliver_whole(incoming, response, [one.call for one in calls if whole]):
+        for one in calls:
+            await one.close()
     return response
 
 

@@ -39,9 +39,7 @@ class McpCall:
         self.is_over = False
         self._incoming = incoming
         self._attempt = attempt
-        self._call = call
-        self._response: mcp.Message | None = None
-        self._is_interim = False
+        self.call = call
         self._hearing = asyncio.Lock()  # a resumed stream may bring the same answer
 
     @classmethod
@@ -51,7 +49,7 @@ class McpCall:
         try:
             use = await use_at_endpoint(guard, caller, upstream, request.tool, request.arguments)
         except StoreUnavailable:
-            if guard.policy.rules_for(caller.tenant, caller.workflow).mode != "shadow":
+            if guard.policy.rules_unverified(caller.tenant, caller.workflow).mode != "shadow":
                 raise
             use = ToolUse(request.tool, {}, fingerprint_of(request.arguments), opaque=True)
         identity, former = mcp.identities(upstream, incoming.path, use, incoming.target.contract)
@@ -72,14 +70,13 @@ class McpCall:
 
     def late_answer(self) -> mcp.Message | None:
         """What the agent missed when it left, addressed to the request that it has sent now."""
-        if (answer := self._call.late_answer) is None:
+        if (answer := self.call.late_answer) is None:
             return None
-        self.report = Report(self._call.run_id, "ok", "", self._call.signal_id)
-        self._response = {**mcp.read_reply(answer.body), "id": self.id}
-        return self._response
+        self.report = Report(self.call.run_id, "ok", "", self.call.signal_id)
+        return {**mcp.read_reply(answer.body), "id": self.id}
 
     def fields(self) -> dict[str, str]:
-        report, call = self.report, self._call
+        report, call = self.report, self.call
         fields = {
             "Mayday-Run": call.run_id,
             "Mayday-Route": report and report.route,
@@ -92,7 +89,6 @@ class McpCall:
         """Route the server's answer. True if advice was added to it."""
         async with self._hearing:
             if self.report is None:
-                self._response = response
                 self.report = await self._route(response)
         if self.report.route == "ok" or self.rules.mode == "shadow":
             return False
@@ -101,32 +97,29 @@ class McpCall:
     async def ended_by(self, verdict: Verdict, text: str = "") -> Report:
         """There is no JSON-RPC answer, so the verdict comes from HTTP."""
         async with self._hearing:
-            self.report = self.report or await self._call.finish(verdict, text)
+            self.report = self.report or await self.call.finish(verdict, text)
         return self.report
 
     async def failed(self, failure: UpstreamFailed) -> mcp.Message:
         report = await self.ended_by(classify_transport(failure.error, self.writes))
         return refused(self.id, unanswered(failure, report, "call"))
 
-    async def close(self, *, delivered: bool = False) -> None:
-        if self.is_over:
-            return
-        self.is_over = True
-        if delivered or self._is_interim:
-            self._call.delivered()
-        elif self.writes and self._response:
-            body = dump(self._response)
-            self._call.undelivered(Answer(200, [], body) if len(body) <= LARGEST_KEPT else None)
-        await self._call.__aexit__()
+    async def close(self) -> None:
+        if not self.is_over:
+            self.is_over = True
+            await self.call.__aexit__()
 
     async def _route(self, response: mcp.Message) -> Report:
         incoming, attempt = self._incoming, self._attempt
         verdict = classify_mcp(response, self.writes, incoming.target.contract, attempt.tool)
         state = mcp.awaited_state(response) if verdict.route == "ok" else None
-        self._is_interim = state is not None
         attempt.counts = state is None  # the triggers see only a call's last round
-        report = await self._call.finish(verdict, mcp.text_of(response))
-        if state is not None:
+        report = await self.call.finish(verdict, mcp.text_of(response))
+        if state is None and self.writes:
+            body = dump(response)
+            self.call.undelivered(Answer(200, [], body) if len(body) <= LARGEST_KEPT else None)
+        elif state is not None:
+            self.call.delivered()  # the call has not run, so nothing stands against a repeat
             with suppress(StoreUnavailable):  # then the next round counts as a call
                 caller = replace(incoming.caller, run=report.run_id)
                 await expect_round(incoming.guard, caller, attempt, state)

@@ -8,6 +8,7 @@ from math import inf
 from aiohttp import web
 
 from proxy.core.errors import BadInput
+from proxy.server.delivery import deliver
 from proxy.server.incoming import Incoming
 from proxy.server.mcp_calls import McpCall
 from proxy.server.mcp_exchange import Exchange, Unreadable
@@ -26,6 +27,7 @@ class EventRelay:
         self._exchange = exchange
         self._give_up_at = inf
         self._splitter = sse.EventSplitter(incoming.policy.limits.event_bytes)
+        self._held: tuple[bytes, list[McpCall]] = (b"", [])
         self._response = web.StreamResponse(
             status=reply.status, reason=reply.reason, headers=reply.headers
         )
@@ -48,6 +50,8 @@ class EventRelay:
             answers = await exchange.fail(broke)
             await self._send(b"".join(sse.encode(one, "message") for one in answers), calls)
         elif broke:
+            if self._held[1]:
+                await self._send(b"", [])
             self._incoming.abort()
         else:
             await self._send(self._splitter.rest(), [])
@@ -68,7 +72,8 @@ class EventRelay:
                 for piece in decoder.pieces(chunk) if chunk else ():
                     for event in self._splitter.events(piece):
                         await self._pass(event)
-                await self._send(b"", [])
+                is_last = reply.ended and not (exchange.unanswered or self._splitter.rest())
+                await self._send(b"", [], ends=is_last and bool(self._held[1]))
                 self._stop_if_unwanted()
                 if not (chunk := await reply.chunk()):
                     break
@@ -93,22 +98,28 @@ class EventRelay:
         # Clients take no message from an event of another name.
         document = self._exchange.read(event.data) if event.name in ("", "message") else None
         heard, changed = await self._exchange.hear(document)
-        await self._send(mcp.with_data(event, document) if changed else event.raw, heard)
+        data = mcp.with_data(event, document) if changed else event.raw
+        if any(call.writes for call in heard):
+            # It goes out with the rest of this chunk. A reset shows an unread answer only if
+            # nothing was written after it, and that includes the stream's end.
+            self._held = (self._held[0] + data, self._held[1] + heard)
+        else:
+            await self._send(data, heard)
 
-    async def _send(self, data: bytes, answered: list[McpCall]) -> None:
-        if self._incoming.gone:
-            return
-        try:
-            if not self._response.prepared:
-                self._response.headers.update(self._exchange.fields())
-                await self._response.prepare(self._incoming.request)
+    async def _send(self, data: bytes, answered: list[McpCall], *, ends: bool = False) -> None:
+        data, answered = self._held[0] + data, self._held[1] + answered
+        self._held, response = (b"", []), self._response
+
+        async def write() -> None:
+            if not response.prepared:
+                response.headers.update(self._exchange.fields())
+                await response.prepare(self._incoming.request)
             if data:
-                await self._response.write(data)
-        except ConnectionError:
-            self._incoming.abort()
-            return
-        for call in answered:
-            await call.close(delivered=True)
+                await (response.write_eof(data) if ends else response.write(data))
+
+        if await deliver(self._incoming, write, [one.call for one in answered]):
+            for one in answered:
+                await one.close()
 
     def _stop_if_unwanted(self) -> None:
         """To hang up on a server cancels its work, which must not happen to a write."""

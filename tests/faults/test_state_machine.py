@@ -47,12 +47,15 @@ defaults:
   triggers: {{{", ".join(f"{name}: {{action: ignore}}" for name in Triggers.model_fields)}}}
 """)
 
+READS_AND_ANSWERS = ("only another run has read", "sent again after a read", "answer unread")
+
 PRICES = Prices(POLICY.prices)
 
 SIDES, RUNS = st.sampled_from([0, 1]), st.sampled_from("ab")
 PATHS = st.sampled_from(["/one/1", "/one/1", "/two/2"])
 RARELY = st.sampled_from([False, False, True])
 STATUSES = st.sampled_from([200, 200, 400, 500, None])
+LEAVES = st.sampled_from(["has left", "does not read"])
 PICK = st.integers(0, 5)
 
 
@@ -80,11 +83,13 @@ class Flying:
 class Machine(RuleBasedStateMachine):
     def __init__(self, url, seen):
         super().__init__()
-        self.seen, self.numbers, self.retries = seen, count(), []
+        self.seen, self.numbers, self.retries, self.spawned = seen, count(), [], []
         self.now = 20_000 * DAY + 60.0
         self.runs = defaultdict(Expected)
         self.tenant_pause = None
         self.unknown = {}  # by path: `doubt`, or `late` where an answer is kept
+        self.senders = defaultdict(set)  # by path: the runs whose attempts are unaccounted for
+        self.readers = defaultdict(set)  # by path: the runs that have read it since
         self.writes, self.turns = [], []
         self.days = Counter()
         self.runner = asyncio.Runner()
@@ -107,6 +112,7 @@ class Machine(RuleBasedStateMachine):
         guard = Guard(POLICY, guards.Deaf(self.store), self.clock)
         guard.prices = PRICES
         guard.insist = self.retries.append  # made at once, and not half a second later
+        guard.spawn = self.spawned.append
         return guard
 
     async def beat(self):
@@ -146,61 +152,90 @@ class Machine(RuleBasedStateMachine):
         )
         return self.tried(begun, side, deaf)
 
-    def end(self, call, status, method="POST", heard=True):
+    def end(self, call, status, method="POST", agent="reads"):
         async def work():
             async with call:
                 if not call.late_answer:
                     await call.finish(guards.verdict(status, method))
-                call.delivered() if heard else call.undelivered(Answer(200, [], b"done"))
+                call.undelivered(Answer(200, [], b"done"))
+                take_back = None if agent == "has left" else call.delivered()
+            if take_back and agent == "does not read":
+                take_back()
+                self.seen["answer unread"] += 1
+                await self.spawned.pop()
 
         self.tried(work())
 
-    @rule(side=SIDES, run=RUNS, path=PATHS, status=STATUSES, again=SIDES, deaf=RARELY)
-    def write_leave_and_repeat(self, side, run, path, status, again, deaf):
+    def doubt(self, path, run, how="doubt"):
+        # A kept answer can stand for one attempt only.
+        self.unknown[path] = "doubt" if path in self.unknown else how
+        self.senders[path].add(run)
+        self.readers[path].clear()
+
+    def settle(self, path):
+        del self.unknown[path]
+        self.senders[path].clear()
+
+    @rule(side=SIDES, run=RUNS, path=PATHS, status=STATUSES, again=SIDES, deaf=RARELY, agent=LEAVES)
+    def write_leave_and_repeat(self, side, run, path, status, again, deaf, agent):
         flying = len(self.writes)
         self.write(side, run, path, False)
         if len(self.writes) > flying:
-            self.write_ends(flying, status, heard=False)
+            self.write_ends(flying, status, agent)
             self.write(again, run, path, deaf)
+
+    @precondition(lambda self: self.unknown)
+    @rule(side=SIDES, reader=RUNS, repeater=RUNS, pick=PICK)
+    def read_and_repeat(self, side, reader, repeater, pick):
+        path = sorted(self.unknown)[pick % len(self.unknown)]
+        self.read(side, reader, path, 200)
+        self.write(1 - side, repeater, path, False)
 
     @rule(side=SIDES, run=RUNS, path=PATHS, deaf=RARELY)
     def write(self, side, run, path, deaf):
         flying = [one for one in self.writes if one.path == path]
+        is_blind = path in self.unknown and run not in self.readers[path]
         if self.runs[run].closed:
             expected = "run-closed"
         elif self.unknown.get(path) == "late":
             expected = "late"
         elif self.stopped(run, "gate"):
             expected = "run-paused"
-        elif path in self.unknown or any(one.run == run for one in flying):
+        elif is_blind or any(one.run == run for one in flying):
             expected = "outcome-unknown"
+            self.seen["only another run has read"] += is_blind and bool(self.readers[path])
         else:
             expected = "run-paused" if self.stopped(run) else "ok"
         deaf = deaf and expected in ("ok", "late") and not flying
         call, kind = self.begin(side, run, "POST", path, deaf)
+        if expected == "ok" and path in self.unknown:
+            self.seen["sent again after a read"] += 1
+            self.senders[path].discard(run)
+            if not self.senders[path]:
+                self.settle(path)
         if deaf:
             assert kind == "unheard"
             if expected == "late":  # the answer is lost, and the doubt must not be
-                self.unknown[path] = "doubt"
+                self.settle(path)
+                self.doubt(path, run)
             return
         assert ("late" if kind == "ok" and call.late_answer else kind) == expected
         if expected == "late":
             self.seen["late"] += 1
             self.end(call, 200)
-            del self.unknown[path]
+            self.settle(path)
         elif expected == "ok":
             self.writes.append(Flying(call, side, run, path))
 
     @precondition(lambda self: self.writes)
-    @rule(pick=PICK, status=STATUSES, heard=st.booleans())
-    def write_ends(self, pick, status, heard):
+    @rule(pick=PICK, status=STATUSES, agent=st.just("reads") | LEAVES)
+    def write_ends(self, pick, status, agent):
         one = self.writes.pop(pick % len(self.writes))
-        self.end(one.call, status, heard=heard)
+        self.end(one.call, status, agent=agent)
         if status in (500, None):
-            self.unknown[one.path] = "doubt"
-        elif status == 200 and not heard:
-            # A kept answer can stand for one attempt only.
-            self.unknown[one.path] = "doubt" if one.path in self.unknown else "late"
+            self.doubt(one.path, one.run)
+        elif status == 200 and agent != "reads":
+            self.doubt(one.path, one.run, "late")
 
     @rule(side=SIDES, run=RUNS, path=PATHS, status=st.sampled_from([200, 400]))
     def read(self, side, run, path, status):
@@ -209,7 +244,7 @@ class Machine(RuleBasedStateMachine):
         if kind == "ok":
             self.end(call, status, "GET")
             if status == 200 and self.unknown.get(path) == "doubt":
-                del self.unknown[path]
+                self.readers[path].add(run)
 
     @rule(side=SIDES, run=RUNS)
     def refund(self, side, run):
@@ -311,7 +346,7 @@ class Machine(RuleBasedStateMachine):
         self.do(outlive(self.guards[1 - side], dead.replica))
         for one in [one for one in self.writes if one.side == side]:
             self.writes.remove(one)
-            self.unknown[one.path] = "doubt"
+            self.doubt(one.path, one.run)
             self.seen["write abandoned"] += 1
         for one in [one for one in self.turns if one.side == side]:
             self.turns.remove(one)
@@ -324,6 +359,7 @@ class Machine(RuleBasedStateMachine):
         self.do(self.beat())
         self.do(self.store.sweep(self.now, 1000))
         self.unknown.clear()
+        self.senders.clear()
 
     def charge(self, one, tokens):
         self.runs[one.run].used += tokens
@@ -371,3 +407,4 @@ def test_the_guard_follows_the_model(store_url):
     print(dict(seen))
     refusals = {"run-paused", "run-closed", "outcome-unknown", "too-early", "budget-exhausted"}
     assert seen.keys() >= refusals | {"approval-required", "unheard", "late", "write abandoned"}
+    assert all(seen[kind] for kind in READS_AND_ANSWERS)

@@ -179,7 +179,7 @@ async def test_every_record_ends(mayday, tool):
     await m.decide(signal, "close", reason="other")
     records = (await m.run("job"))["recoveries"]
     assert {each["target"].partition("/")[2]: each["end_condition"] for each in records} == {
-        "notes": "verified_complete",
+        "notes": "stopped",
         "bulk": "partial_result_kept",
         "invalid": "stopped",
         "denied": "decision_requested",

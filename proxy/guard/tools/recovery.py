@@ -14,7 +14,14 @@ _MOST_OPEN = 16  # for each run; an older one counts as given up
 
 
 async def leave_record(
-    visit: Visit, verdict: Verdict, *, tool: str, identity: str, target: str, reply: str = ""
+    visit: Visit,
+    verdict: Verdict,
+    *,
+    tool: str,
+    identity: str,
+    target: str,
+    reply: str = "",
+    writes: bool = False,
 ) -> RecoveryEntry:
     run, entry_id = visit.run, keys.new_id("rec")
     entry = RecoveryEntry(
@@ -34,7 +41,9 @@ async def leave_record(
     key = keys.recovery(run.tenant, entry_id)
     visit.txn.put(key, entry, visit.guard.kept_until(visit.now), lists)
     if entry.recovery.end_condition == "open":
-        run.recovering.append(Recovering(entry_id, excerpt(tool, 200), identity, verdict.route))
+        # A write that is safe to repeat only under its key may have been applied too.
+        route = "inspect" if writes and verdict.same_key_only else verdict.route
+        run.recovering.append(Recovering(entry_id, excerpt(tool, 200), identity, route, writes))
         if len(run.recovering) > _MOST_OPEN:
             await end_record(visit, run.recovering[0].entry, "stopped")
     return entry

@@ -118,6 +118,11 @@ def check_flights(visit: Visit, write: Write, intent: Intent) -> None:
             )
 
 
+def only_a_reviewer_releases(visit: Visit, unknown: Unknown) -> bool:
+    """The stricter of the writer's rules and the repeater's."""
+    return unknown.needs_reviewer or visit.rules.inspect.release == "reviewer"
+
+
 async def refuse_blind_repeat(
     visit: Visit, attempt: Attempt, unknown: Unknown, found: Found | None
 ) -> None:
@@ -131,7 +136,7 @@ async def refuse_blind_repeat(
     else:
         state = "was applied in part" if recovery.is_partial else "may have completed"
     reason = f"an earlier attempt at {intent.target} {state} ({recovery.response_class})"
-    needs_reviewer = rules.inspect.release == "reviewer"
+    needs_reviewer = only_a_reviewer_releases(visit, unknown)
     is_second = run.setback(intent.identity, "blind") is not None
     run.set_back(Setback(intent.identity, "blind"))
 

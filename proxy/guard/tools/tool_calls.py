@@ -8,10 +8,11 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from proxy.config.rules import Rules
 from proxy.core.calls import Effect
 from proxy.core.effects import effect_of
 from proxy.core.problems import Refusal
-from proxy.core.recoveries import Recovery, RecoveryEntry, recovery_view
+from proxy.core.recoveries import RecoveryEntry, recovery_view
 from proxy.core.routes import Verdict, bound_wait, next_step
 from proxy.core.runs import SHARED
 from proxy.core.triggers import Result
@@ -26,9 +27,11 @@ from proxy.guard.signals.rulings import call_key, return_pass
 from proxy.guard.tools import writes
 from proxy.guard.tools.admission import Admission
 from proxy.guard.tools.attempts import Answer, Attempt, Found, Report
+from proxy.guard.tools.late_answers import LateAnswer
+from proxy.guard.tools.reads import may_free_a_write, note_read
 from proxy.guard.tools.recovery import end_recoveries, leave_record, ref_of
 from proxy.guard.tools.repeats import decide_finding, look_up, note_lookup, setback_of
-from proxy.guard.tools.sealing import seal
+from proxy.guard.tools.sealing import key_of
 from proxy.guard.visit import Visit, on_run
 from proxy.store.protocol import StoreUnavailable
 
@@ -41,11 +44,12 @@ _AFTER_LOOKUP = {
 
 
 class ToolCall:
-    def __init__(self, guard: Guard, caller: Caller, attempt: Attempt, effect: Effect) -> None:
-        self.effect = effect
+    effect: Effect
+    rules: Rules
+
+    def __init__(self, guard: Guard, caller: Caller, attempt: Attempt) -> None:
         self.late_answer: Answer | None = None
         self.signal_id: str | None = None
-        self.rules = guard.policy.rules_for(caller.tenant, caller.workflow)
         self._guard = guard
         self._caller = caller
         self._attempt = attempt
@@ -59,6 +63,7 @@ class ToolCall:
         self._land_unsent: Work = partial(
             writes.land, lease_id=self._lease, intent=self._intent, unknown=None
         )
+        self._late: LateAnswer | None = None
         self._worked = False
         self._approved = False
 
@@ -68,9 +73,7 @@ class ToolCall:
 
     @classmethod
     async def begin(cls, guard: Guard, caller: Caller, attempt: Attempt) -> Self:
-        tools = guard.policy.rules_for(caller.tenant, caller.workflow).tools
-        call = cls(guard, caller, attempt, attempt.effect or effect_of(attempt.use, tools).effect)
-        admission = None
+        call, admission = cls(guard, caller, attempt), None
         try:
             call._caller = await run_of_tool_call(guard, caller, attempt)
             admission = Admission(guard, call._caller, attempt, call._intent, call._lease)
@@ -81,6 +84,8 @@ class ToolCall:
                     await await_again(guard, call._caller, attempt)
             raise
         except StoreUnavailable as error:
+            call.rules = guard.policy.rules_unverified(caller.tenant, caller.workflow)
+            call.effect = attempt.effect or effect_of(attempt.use, call.rules.tools).effect
             if call.effect == "write" and error.may_have_arrived:
                 # If the commit went through, a kept answer is gone, and the write stays in doubt.
                 undo = call._last_step if admission and admission.late_answer else call._land_unsent
@@ -117,17 +122,17 @@ class ToolCall:
         doubtful = self._flying and (verdict.route == "inspect" or verdict.same_key_only)
         if doubtful and attempt.lookup and not verdict.partial:
             found = await look_up(attempt.lookup, pending=verdict.pending)
-            report.next_step = _AFTER_LOOKUP.get(found, report.next_step)
-        shown: list[str] = []
-        if self.effect == "read" and verdict.route == "ok" and self.rules.inspect.release == "read":
+            if found == "present" or self.rules.inspect.release == "read":
+                report.next_step = _AFTER_LOOKUP.get(found, report.next_step)
+        is_a_look = False
+        if self.effect == "read" and verdict.route == "ok":
             with suppress(StoreUnavailable):
-                shown = await writes.shown_by(
-                    self._guard, self._caller.tenant, attempt, self._began_at
-                )
+                tenant = self._caller.tenant
+                is_a_look = await may_free_a_write(self._guard, tenant, attempt, self._began_at)
 
         async def work(visit: Visit) -> None:
-            for identity in shown:
-                await writes.lift(visit, identity, attempt.use.name, self._began_at)
+            if is_a_look:
+                await note_read(visit, attempt, self._began_at)
             entry = await self._note(visit, verdict, text, found)
             if self._flying:
                 await self._note_write(visit, verdict, entry if doubtful else None, found)
@@ -152,40 +157,29 @@ class ToolCall:
                 self._last_step = self._land_unsent
         return report
 
-    def delivered(self) -> None:
-        """The agent has the answer, so it may send the same write again."""
-        if self._worked:
-            self._last_step = lambda visit: writes.land(
-                visit, self._lease, self._intent, None, worked=True
-            )
-
     def undelivered(self, answer: Answer | None) -> None:
-        """The agent had left. Its repeat gets `answer`, or a refusal if it was too big to keep."""
+        """Unless `delivered` follows, a repeat gets `answer`, or a refusal if it is None."""
+        if self._worked and self._flying:
+            guard, caller, attempt = self._guard, self._caller, self._attempt
+            key = key_of(attempt, attempt.identity, caller.user)
+            self._late = LateAnswer(guard, caller, self._lease, self._intent, key, answer)
+            self._last_step = self._late.keep
+
+    def delivered(self) -> Callable[[], None] | None:
+        """The agent may send the same write again. Gives what to call if it had not read it."""
         if not (self._worked and self._flying):
-            return
-        intent = self._intent
-        sealed = seal(answer, self._attempt, self._caller.user) if answer else None
-        state = "The upstream answered that it was applied, after the agent had left"
-        recovery = Recovery(self._lease, intent.target, state, [], "answered_late", "inspect")
-
-        async def keep(visit: Visit) -> None:
-            late = writes.Unknown(
-                lease=self._lease,
-                intent=intent,
-                ended_at=visit.now,
-                recovery=recovery,
-                applied=True,
-                answer=sealed,
-            )
-            await writes.land(visit, self._lease, intent, late)
-
-        self._last_step = keep
+            return None
+        self._last_step = partial(
+            writes.land, lease_id=self._lease, intent=self._intent, unknown=None, worked=True
+        )
+        late, self._late = self._late, None
+        return late.take_back if late else None
 
     async def _note(
         self, visit: Visit, verdict: Verdict, text: str, found: Found | None
     ) -> RecoveryEntry | None:
         run, attempt, intent = visit.run, self._attempt, self._intent
-        use, entry = attempt.use, None
+        use, entry, is_write = attempt.use, None, self.effect == "write"
         visit.tell("reply", upstream=attempt.upstream, route=verdict.route, outage=verdict.outage)
         if verdict.route == "ok":
             await end_recoveries(
@@ -193,7 +187,11 @@ class ToolCall:
                 "verified_complete",
                 lambda one: (
                     one.identity == intent.identity
-                    or (one.route != "inspect" and one.tool == intent.tool)
+                    or (
+                        one.route != "inspect"
+                        and one.tool == intent.tool
+                        and (is_write or not one.writes)
+                    )
                 ),
             )
             run.setbacks = [one for one in run.setbacks if one.identity != intent.identity]
@@ -205,6 +203,7 @@ class ToolCall:
                 identity=intent.identity,
                 target=use.name,
                 reply=text,
+                writes=is_write,
             )
             if found:
                 await note_lookup(visit, entry.id, found)
@@ -221,9 +220,7 @@ class ToolCall:
         if setback:
             run.set_back(setback)
             # A read that is refused may be one of several ways to the same thing.
-            needs_person = setback.kind == "decide" and (
-                self.effect == "write" or not setback.cause
-            )
+            needs_person = setback.kind == "decide" and (is_write or not setback.cause)
             finding = decide_finding(visit, attempt.tool, setback) if needs_person else None
             if finding and not run.closed:
                 await raise_signal(visit, finding, about)

@@ -1,0 +1,49 @@
+"""Writing a tool's answer to the agent, and telling the guard whether it arrived."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import cast
+
+from aiohttp import web
+
+from proxy.guard.tools.tool_calls import ToolCall
+from proxy.server.connection import Connection
+from proxy.server.incoming import Incoming
+
+
+async def deliver(
+    incoming: Incoming, write: Callable[[], Awaitable[object]], calls: Iterable[ToolCall]
+) -> bool:
+    """`write` sends the answers to `calls`. False if the agent had left."""
+    try:
+        if not incoming.gone:
+            await write()
+    except ConnectionError:
+        incoming.abort()
+    return confirm(incoming, calls)
+
+
+def confirm(incoming: Incoming, calls: Iterable[ToolCall]) -> bool:
+    """The answers to `calls` have just been written. False if the agent had left.
+
+    They count as delivered at once, so that a deliberate second equal write never waits. If the
+    connection then shows that they were not read, the guard takes that back.
+    """
+    if incoming.gone:
+        return False
+    request = incoming.request
+    for call in calls:
+        if take_back := call.delivered():
+            cast(Connection, request.protocol).watch(request, take_back, incoming.guard.spawn)
+    return True
+
+
+async def deliver_whole(
+    incoming: Incoming, response: web.Response, calls: Iterable[ToolCall]
+) -> bool:
+    async def write() -> None:
+        if incoming.draining.done():
+            response.force_close()
+        await response.prepare(incoming.request)
+        await response.write_eof()
+
+    return await deliver(incoming, write, calls)
