@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Twice the cores of a small machine, since tests often wait for a timer, a disk or a process.
+WORKERS ?= 4
 BIN := .venv/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 INSTALL := $(BIN)/python $(PIP_INSTALL) -c constraints.txt
@@ -10,13 +12,17 @@ LOWEST_TESTS := tests/config tests/effects tests/gates tests/routes tests/replay
 
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.cache/tools/bin
 
-.PHONY: run test lint bench test-lowest test-clients test-faults pin dev
+.PHONY: run test lint bench test-quick test-lowest test-clients test-faults pin dev vocabulary
 
 run: .venv/.product
 	$(BIN)/mayday serve $(ARGS)
 
 test: dev
-	$(BIN)/pytest -n 2 -m "not cli_clients" $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m "not cli_clients" $(ARGS)
+
+# The tests that need no socket, store, browser or other process.
+test-quick: .venv/.dev vocabulary
+	$(BIN)/pytest -q -n 2 --dist worksteal -m quick $(ARGS)
 
 # The tests that use each library most, on the lowest versions that pyproject.toml allows.
 test-lowest: dev $(LOWEST)/.installed
@@ -46,8 +52,10 @@ pin:
 	  $(BIN)/python -m pip list --format=freeze --exclude mayday-proxy \
 	    --exclude setuptools --exclude uv --disable-pip-version-check; } > constraints.txt
 
-dev: .venv/.dev
+dev: .venv/.dev vocabulary
 	scripts/install-tools
+
+vocabulary: .venv/.dev
 	$(BIN)/python scripts/fetch_vocabulary.py .cache/tiktoken
 
 $(BIN)/python:

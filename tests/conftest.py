@@ -1,6 +1,8 @@
 """What every test gets: real stores, a local vocabulary, and no network beyond loopback."""
 
+import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,11 +28,23 @@ os.environ.update(
 )
 loopback.install()
 
+# Container images often turn bytecode off. Each `mayday` that a test starts would compile it all.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
 # The same examples on every run, however slow the machine is.
 settings.register_profile(
     "mayday", deadline=None, suppress_health_check=[HealthCheck.too_slow], derandomize=True
 )
 settings.load_profile("mayday")
+
+
+def pytest_configure():
+    gc.set_threshold(20_000)  # as `mayday serve` does; the SDKs make a full collection slow
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -63,4 +77,4 @@ async def store(store_url):
     await opened.close()
 
 
-pytest_plugins = ["tests.support.fixtures"]
+pytest_plugins = ["tests.support.fixtures", "tests.support.quick"]
