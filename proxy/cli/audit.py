@@ -1,12 +1,12 @@
-"""`mayday audit` takes data out, and `mayday delete-tenant` deletes it."""
+"""`mayday audit` exports data, and `mayday delete-tenant` deletes it."""
 
 import sys
 from typing import Annotated
 
 import typer
 
-from proxy.cli.common import PolicyOption, fail, plain
-from proxy.cli.review_client import TokenOption, UrlOption, connect, segment
+from proxy.cli.common import PolicyOption, fail, printable
+from proxy.cli.review_client import TokenOption, UrlOption, connect, quote_segment
 
 
 def audit(
@@ -33,11 +33,10 @@ def audit(
         fail("--trailers is about one signal, and takes no --tenant, --run or --days.")
     path = "usage" if usage else "eval-cases" if evals else "audit"
     if trailers is not None:
-        path = f"signals/{segment(trailers)}/trailers"
-    client = connect(url, token, config)
-    sys.stdout.buffer.writelines(
-        client.stream(f"/api/v1/{path}", tenant=tenant, run_id=run, days=days)
-    )
+        path = f"signals/{quote_segment(trailers)}/trailers"
+    query = {"tenant": tenant, "run_id": run, "days": days}
+    chunks = connect(url, token, config).stream("GET", f"/api/v1/{path}", None, query)
+    sys.stdout.buffer.writelines(chunks)
     sys.stdout.buffer.flush()
 
 
@@ -54,9 +53,9 @@ def delete_tenant(
     """Delete a tenant's runs, signals, audit log and usage."""
     client = connect(url, token, config)
     if not yes:
-        typer.confirm(plain(f"Delete all data of {tenant}, for good?"), abort=True, err=True)
-    erased = client.request("DELETE", f"/api/v1/tenants/{segment(tenant)}", force=force)
+        typer.confirm(printable(f"Delete all data of {tenant}, for good?"), abort=True, err=True)
+    erased = client.request("DELETE", f"/api/v1/tenants/{quote_segment(tenant)}", force=force)
     signals, others = erased["signals"], erased["other_records"]
     if not (signals or others):
         fail(f"Nothing is stored about a tenant {tenant}.")
-    print(plain(f"Deleted {tenant}'s data. Signals: {signals:,}. Other records: {others:,}."))
+    print(printable(f"Deleted {tenant}'s data. Signals: {signals:,}. Other records: {others:,}."))

@@ -5,15 +5,7 @@ from typing import Annotated
 
 import typer
 
-from proxy.cli.common import (
-    JsonOption,
-    PolicyOption,
-    fail,
-    load,
-    print_json,
-    print_table,
-    read_json_lines,
-)
+from proxy.cli.common import JsonOption, PolicyOption, fail, load, print_records, read_json_lines
 
 
 def classify(
@@ -39,9 +31,4 @@ def classify(
             fail(f"{file}:{number}: {error}")
         details = to_builtins(verdict) | {"next_step": next_step(verdict)}
         results.append({"id": case.get("id", number)} | details)
-    if as_json:
-        for result in results:
-            print_json(result)
-    else:
-        columns = ["id", "route", "why"]
-        print_table(columns, [[str(result[column]) for column in columns] for result in results])
+    print_records(results, ["id", "route", "why"], as_json)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from proxy.config.policy import Policy
 
 DEFAULT_POLICY = Path("mayday.yaml")
-LONGEST_LINE = 64 * 1024 * 1024
+MAX_LINE_LENGTH = 64 * 1024 * 1024
 
 PolicyOption = Annotated[
     Path | None,
@@ -52,9 +52,9 @@ def load(path: Path | None, advice: str = "") -> Policy:
     return policy
 
 
-def fail(message: str) -> NoReturn:
-    print(plain(message), file=sys.stderr)
-    raise typer.Exit(1)
+def fail(message: str, status: int = 1) -> NoReturn:
+    print(printable(message), file=sys.stderr)
+    raise typer.Exit(status)
 
 
 def read_json_lines(path: Path | str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -62,9 +62,11 @@ def read_json_lines(path: Path | str) -> Iterator[tuple[int, dict[str, Any]]]:
     name = "standard input" if str(path) == "-" else str(path)
     try:
         with io.TextIOWrapper(_open(str(path)), "utf-8-sig", "surrogateescape") as file:
-            for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), 1):
-                if len(line) > LONGEST_LINE:
-                    fail(f"{name}:{number}: the line is over the limit of {LONGEST_LINE >> 20} MB")
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH + 1), ""), 1):
+                if len(line) > MAX_LINE_LENGTH:
+                    fail(
+                        f"{name}:{number}: the line is over the limit of {MAX_LINE_LENGTH >> 20} MB"
+                    )
                 if not line.isspace():
                     yield number, _parse_line(line, f"{name}:{number}")
     except (OSError, EOFError, zlib.error) as error:
@@ -94,7 +96,7 @@ def _parse_line(line: str, place: str) -> dict[str, Any]:
     return value
 
 
-def plain(text: object) -> str:
+def printable(text: object) -> str:
     """Text that a terminal only shows: controls other than newline and tab are spelled out."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text).replace("\r\n", "\n"))
 
@@ -111,7 +113,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 
 def _cell(value: object) -> str:
-    return "-" if value is None else " ".join(plain(value).split())
+    return "-" if value is None else " ".join(printable(value).split())
 
 
 def print_json(obj: object) -> None:
@@ -119,3 +121,12 @@ def print_json(obj: object) -> None:
     import msgspec
 
     print(json.dumps(obj, default=msgspec.to_builtins))
+
+
+def print_records(records: list[dict[str, Any]], columns: Sequence[str], as_json: bool) -> None:
+    """Whole records as JSON Lines, or a table of their `columns`."""
+    if as_json:
+        for record in records:
+            print_json(record)
+    else:
+        print_table(columns, [[str(record[name]) for name in columns] for record in records])

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from proxy.cli.common import JsonOption, PolicyOption, plain, print_json, print_table
+from proxy.cli.common import JsonOption, PolicyOption, print_json, print_table, printable
 from proxy.cli.review_client import TokenOption, UrlOption, connect
 
 
@@ -31,8 +31,8 @@ def insights(
             headings = [column.upper().replace("_", " ") for column in columns.split()]
             print_table(headings, ([row[column] for column in columns.split()] for row in rows))
     for rule in report["always_approved"]:
-        said = f"\n{rule['target']} was approved {rule['approvals']} times, and never rejected."
-        print(plain(f"{said}\nTo retire it, set `{rule['edit']}` in {rule['where']}."))
+        line = f"\n{rule['target']} was approved {rule['approvals']} times, and never rejected."
+        print(printable(f"{line}\nTo retire it, set `{rule['edit']}` in {rule['where']}."))
 
 
 def _print_figures(report: dict[str, Any]) -> None:
@@ -46,7 +46,7 @@ def _print_figures(report: dict[str, Any]) -> None:
         "Tokens saved": f"about {saved['tokens']:,}. {saved['method']}" if saved["runs"] else "0",
     }
     for name, figure in figures.items():
-        print(plain(f"{name + ':':<21}{figure}"))
+        print(printable(f"{name + ':':<21}{figure}"))
 
 
 def _times(times: dict[str, Any]) -> str:

@@ -31,8 +31,8 @@ app.command()(tools.tools)
 app.command()(replay.replay)
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         print(f"mayday {version('mayday-proxy')}")

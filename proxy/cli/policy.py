@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from proxy.cli.common import DEFAULT_POLICY, fail, load, plain
+from proxy.cli.common import DEFAULT_POLICY, fail, load, printable
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 
@@ -39,7 +39,7 @@ def init(
         fail(f"{file} already exists, and was left as it is. Name another file.")
     except OSError as error:
         fail(f"{file}: can't be written: {error.strerror}")
-    print(plain(f"Wrote {file} from the {preset} preset."))
+    print(printable(f"Wrote {file} from the {preset} preset."))
 
 
 def check(
@@ -49,9 +49,9 @@ def check(
 ) -> None:
     """Check a policy file, and name the line and cause of each problem."""
     policy = load(file)
-    print(plain(f"{file} is valid."))
-    print(plain(f"upstreams: {', '.join(policy.upstreams) or 'none'}"))
-    print(plain(f"tenants: {', '.join(policy.tenants) or 'default'}"))
+    print(printable(f"{file} is valid."))
+    print(printable(f"upstreams: {', '.join(policy.upstreams) or 'none'}"))
+    print(printable(f"tenants: {', '.join(policy.tenants) or 'default'}"))
 
 
 def schema() -> None:

@@ -1,4 +1,4 @@
-"""A serving process: its signals, how a new policy reaches it and what it says at start."""
+"""A serving process: OS signals, policy reloads and the start-up banner."""
 
 import asyncio
 import gc
@@ -12,16 +12,16 @@ from multiprocessing.connection import Connection
 
 import uvloop
 
-from proxy.cli.common import plain
+from proxy.cli.common import printable
 from proxy.cli.reloading import WATCH_SECONDS, Reloader
 from proxy.cli.service import Service
 from proxy.cli.settings import Settings
 from proxy.cli.sockets import Sockets
-from proxy.cli.workers import HANDLED, Workers
+from proxy.cli.workers import HANDLED_SIGNALS, Workers
 from proxy.config.policy import Policy
 from proxy.store.protocol import StoreUnavailable, StoreUnusable
 
-MOST_OPEN_FILES = 65_536
+MAX_OPEN_FILES = 65_536
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +51,9 @@ async def _serve(
 ) -> bool:
     loop = asyncio.get_running_loop()
     stop, reload = asyncio.Event(), asyncio.Event()
-    for number in HANDLED:
+    for number in HANDLED_SIGNALS:
         loop.add_signal_handler(number, reload.set if number == signal.SIGHUP else stop.set)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED_SIGNALS)
     if process := multiprocessing.parent_process():
 
         def orphaned() -> None:
@@ -65,16 +65,18 @@ async def _serve(
     try:
         await service.start()
     except (StoreUnusable, StoreUnavailable, OSError) as error:
-        print(plain(error), file=sys.stderr)
+        print(printable(error), file=sys.stderr)
         return False
     gc.freeze()  # what start-up made lives for ever, and need not be scanned again
     gc.set_threshold(20_000)  # calls in flight are live, and would be scanned every few requests
     if announce:
-        _announce(service, settings)
+        _print_banner(service, settings)
     if parent:
         parent.send_bytes(b"up")
     watcher = asyncio.create_task(
-        _follow(service, parent) if parent else _watch(service, Reloader(settings, policy), reload)
+        _receive_policies(service, parent)
+        if parent
+        else _watch_policy(service, Reloader(settings, policy), reload)
     )
     await stop.wait()
     watcher.cancel()
@@ -83,29 +85,29 @@ async def _serve(
     return True
 
 
-def _announce(service: Service, settings: Settings) -> None:
+def _print_banner(service: Service, settings: Settings) -> None:
     lines = {
         "Policy": settings.path or "the defaults; `mayday init` writes a file",
         "Agents": service.url,
         "Upstreams": service.url and ", ".join(f"/{name}" for name in service.policy.upstreams),
         "Reviewers": service.review_url,
-        "Token": service.made_token,
+        "Token": service.generated_token,
     }
     text = "".join(f"{name + ':':<11}{value}\n" for name, value in lines.items() if value)
-    print(plain(f"{text}Mayday is ready."), flush=True)
+    print(printable(f"{text}Mayday is ready."), flush=True)
 
 
-async def _watch(service: Service, reloader: Reloader, asked: asyncio.Event) -> None:
+async def _watch_policy(service: Service, reloader: Reloader, requested: asyncio.Event) -> None:
     while True:
         with suppress(TimeoutError):
-            await asyncio.wait_for(asked.wait(), WATCH_SECONDS)
-        was_asked = asked.is_set()
-        asked.clear()
-        if policy := await asyncio.to_thread(reloader.poll, was_asked):
-            _use(service, policy)
+            await asyncio.wait_for(requested.wait(), WATCH_SECONDS)
+        was_requested = requested.is_set()
+        requested.clear()
+        if policy := await asyncio.to_thread(reloader.poll, was_requested):
+            _set_policy(service, policy)
 
 
-async def _follow(service: Service, parent: Connection) -> None:
+async def _receive_policies(service: Service, parent: Connection) -> None:
     """A worker takes each new policy from its parent."""
     loop, sent = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(parent.fileno(), sent.set)
@@ -113,20 +115,20 @@ async def _follow(service: Service, parent: Connection) -> None:
         while await sent.wait():
             sent.clear()
             if parent.poll():
-                _use(service, parent.recv())
+                _set_policy(service, parent.recv())
     finally:
         loop.remove_reader(parent.fileno())
 
 
-def _use(service: Service, policy: Policy) -> None:
-    service.use(policy)
+def _set_policy(service: Service, policy: Policy) -> None:
+    service.set_policy(policy)
     log.info("Reloaded the policy")
 
 
 def _allow_more_open_files() -> None:
     """Each request in flight takes two sockets, and the usual soft limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MOST_OPEN_FILES)
+    wanted = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_OPEN_FILES)
     if 0 <= soft < wanted:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

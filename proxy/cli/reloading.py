@@ -1,4 +1,4 @@
-"""Following the policy's files. One process does it, so that its workers never disagree."""
+"""Reloading a changed policy. One process does it, so that its workers never disagree."""
 
 import logging
 import time
@@ -20,13 +20,13 @@ class Reloader:
         self._settings = settings
         self._has_file = bool(settings.path and settings.path.is_file())
 
-    def poll(self, asked: bool) -> Policy | None:
-        """The new policy, if it is good and was edited or `asked` for. This blocks."""
-        if not (self._has_file and (asked or self._was_edited())):
+    def poll(self, requested: bool) -> Policy | None:
+        """The new policy, if it is good and was edited or a reload was `requested`. This blocks."""
+        if not (self._has_file and (requested or self._was_edited())):
             return None
         try:
             policy = self._settings.load()
-            fault = self._fault_in(policy)
+            fault = self._reload_error(policy)
         except PolicyError as error:
             fault = "; ".join(map(str, error.problems))
         if fault:
@@ -37,21 +37,21 @@ class Reloader:
         return policy
 
     def _was_edited(self) -> bool:
-        """Half a policy can be a valid one without its gates, so the writing must have stopped."""
+        """Wait until the files stop changing: a half-written policy can be valid but lack gates."""
         if not self._settings.changed():
             return False
         contents = self._settings.contents()
         time.sleep(SETTLE_SECONDS)
         return self._settings.contents() == contents
 
-    def _fault_in(self, policy: Policy) -> str | None:
+    def _reload_error(self, policy: Policy) -> str | None:
         path = self._settings.path
         if path and not (self._settings.contents().get(path) or b"").strip():
             return f"{path} is empty"
-        if _fixed_at_start(policy) != _fixed_at_start(self.policy):
+        if _restart_only_settings(policy) != _restart_only_settings(self.policy):
             return "a change to listen, admin.listen, store or tokenizer needs a restart"
         return None
 
 
-def _fixed_at_start(policy: Policy) -> tuple[str, ...]:
+def _restart_only_settings(policy: Policy) -> tuple[str, ...]:
     return policy.listen, policy.admin.listen, policy.store, policy.tokenizer

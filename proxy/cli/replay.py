@@ -15,9 +15,9 @@ from proxy.cli.common import (
     PolicyOption,
     fail,
     load,
-    plain,
     print_json,
     print_table,
+    printable,
     read_json_lines,
 )
 
@@ -66,7 +66,7 @@ def replay(
                     print_json({"id": name} | to_builtins(outcome))
                 replayed.append((name, outcome))
                 paused += outcome.trigger is not None
-                show(f"{plain(file.name)}: {len(replayed):,} replayed, {paused:,} paused")
+                show(f"{printable(file.name)}: {len(replayed):,} replayed, {paused:,} paused")
     except typer.Exit:
         if replayed and not as_json:  # a bad line doesn't cost the work before it
             _print_report(replayed)
@@ -78,7 +78,7 @@ def replay(
 def _outcomes(replayer: Replayer, files: list[Path]) -> Iterator[tuple[Path, Any, ReplayResult]]:
     import asyncio
 
-    from proxy.core.errors import BadInput, TooLarge
+    from proxy.core.errors import BadInput
     from proxy.replay.recording import Recording
 
     with asyncio.Runner() as runner:
@@ -86,7 +86,7 @@ def _outcomes(replayer: Replayer, files: list[Path]) -> Iterator[tuple[Path, Any
             for number, line in read_json_lines(file):
                 try:
                     outcome = runner.run(replayer.replay(Recording(line)))
-                except (BadInput, TooLarge) as error:
+                except BadInput as error:
                     fail(f"{file}:{number}: {error}")
                 yield file, line.get("id", f"{file}:{number}"), outcome
 

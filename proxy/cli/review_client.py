@@ -15,8 +15,8 @@ from proxy.cli.common import fail, load
 if TYPE_CHECKING:
     from proxy.config.policy import Policy
 
-_SILENT_SECONDS = 60
-_CHUNK = 64 * 1024
+_TIMEOUT_SECONDS = 60
+_CHUNK_BYTES = 64 * 1024
 
 UrlOption = Annotated[
     str | None,
@@ -38,7 +38,7 @@ TokenOption = Annotated[
 ]
 
 
-class Client:
+class ReviewClient:
     def __init__(self, url: str, token: str) -> None:
         self.url = url.rstrip("/")
         self._token = token
@@ -46,23 +46,17 @@ class Client:
     def get(self, path: str, **query: Any) -> Any:
         return self.request("GET", path, **query)
 
-    def post(self, path: str, body: dict[str, Any] | None = None) -> Any:
-        return self.request("POST", path, body)
-
     def request(
         self, method: str, path: str, body: dict[str, Any] | None = None, /, **query: Any
     ) -> Any:
         """Fields and parameters that are None are left out."""
-        reply = b"".join(self._send(method, path, body, query))
+        reply = b"".join(self.stream(method, path, body, query))
         try:
             return json.loads(reply or b"null")
         except ValueError:
             fail(f"{self.url} did not answer in JSON. Is it Mayday's listener for reviewers?")
 
-    def stream(self, path: str, /, **query: Any) -> Iterator[bytes]:
-        return self._send("GET", path, None, query)
-
-    def _send(
+    def stream(
         self, method: str, path: str, body: dict[str, Any] | None, query: dict[str, Any]
     ) -> Iterator[bytes]:
         from http.client import HTTPException
@@ -76,18 +70,18 @@ class Client:
         opener.add_handler(web.HTTPSHandler())
         if not is_loopback(urlsplit(self.url).hostname or ""):
             opener.add_handler(web.ProxyHandler())
-        parameters = urlencode(_given(query), errors="replace")
-        asking = web.Request(
+        parameters = urlencode(_without_none(query), errors="replace")
+        http_request = web.Request(
             f"{self.url}{path}{'?' if parameters else ''}{parameters}",
-            None if body is None else json.dumps(_given(body)).encode(),
+            None if body is None else json.dumps(_without_none(body)).encode(),
             {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"},
             method=method,
         )
         try:
-            with opener.open(asking, timeout=_SILENT_SECONDS) as reply:
+            with opener.open(http_request, timeout=_TIMEOUT_SECONDS) as reply:
                 if reply.status >= 300:
-                    fail(self._cause(reply.status, reply.read(_CHUNK)))
-                yield from iter(lambda: reply.read(_CHUNK), b"")
+                    fail(self._error_message(reply.status, reply.read(_CHUNK_BYTES)))
+                yield from iter(lambda: reply.read(_CHUNK_BYTES), b"")
         except (OSError, HTTPException, UnicodeError) as error:
             cause = getattr(error, "reason", error)
             fail(
@@ -95,7 +89,7 @@ class Client:
                 "Start it with `mayday serve`, or give its reviewers' address with --url."
             )
 
-    def _cause(self, status: int, body: bytes) -> str:
+    def _error_message(self, status: int, body: bytes) -> str:
         try:
             problem = json.loads(body)
             detail, is_for_agents = str(problem["detail"]), "next_step" in problem
@@ -108,12 +102,13 @@ class Client:
         return detail
 
 
-def connect(url: str | None, token: str | None, policy_path: Path | None = None) -> Client:
+def connect(url: str | None, token: str | None, policy_path: Path | None = None) -> ReviewClient:
     from proxy.config.addresses import checked_upstream_url
+    from proxy.config.urls import local_url
 
     if not (url and token):
         policy = load(policy_path, "With both --url and --token, this command needs no policy.")
-        url, token = url or _url_in(policy), token or _token_in(policy)
+        url, token = url or local_url(policy.admin.listen), token or _default_token(policy)
     url, token = url if "://" in url else f"http://{url}", token.strip()
     try:
         checked_upstream_url(url)
@@ -121,24 +116,16 @@ def connect(url: str | None, token: str | None, policy_path: Path | None = None)
         fail("--url must be like http://127.0.0.1:8788, with no user name or password.")
     if not token.isprintable():
         fail("A token can't hold a line break or another control character.")
-    return Client(url, token.encode().decode("latin-1"))  # which http.client sends as it is
+    return ReviewClient(url, token.encode().decode("latin-1"))  # which http.client sends as it is
 
 
-def segment(name: str) -> str:
+def quote_segment(name: str) -> str:
     """A name as one part of a path."""
     return quote(name, safe="", errors="replace")
 
 
-def _url_in(policy: Policy) -> str:
-    from proxy.config.addresses import split_address
-
-    host, port = split_address(policy.admin.listen)
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def _token_in(policy: Policy) -> str:
-    from proxy.review.made_token import token_path
+def _default_token(policy: Policy) -> str:
+    from proxy.review.generated_token import token_path
 
     if reviewers := list(policy.admin.reviewers.values()):
         unlimited = [one for one in reviewers if one.tenants is None and one.routes is None]
@@ -156,5 +143,5 @@ def _token_in(policy: Policy) -> str:
         )
 
 
-def _given(fields: dict[str, Any]) -> dict[str, Any]:
+def _without_none(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}

@@ -2,12 +2,11 @@
 
 import os
 import shutil
-import sys
 from typing import Annotated
 
 import typer
 
-from proxy.cli.common import PolicyOption, fail, load, plain
+from proxy.cli.common import PolicyOption, fail, load
 from proxy.cli.policy import Preset, preset_path
 
 # The command's own options follow its name, with or without a `--` before it.
@@ -28,15 +27,14 @@ def run(
     """Run an agent through Mayday, with a run id of its own."""
     import asyncio
 
-    from proxy.cli.run_session import CantRun, supervise
+    from proxy.cli.run_session import RunError, supervise
 
     if usd is not None and not 0 <= usd <= 10**6:
         fail("--usd must be a number of dollars from 0 to 1,000,000.")
     if shutil.which(command[0]) is None:
         exists = os.sep in command[0] and os.path.exists(command[0])
         cause = "is not a program that can be run" if exists else "was not found"
-        print(plain(f"The command {command[0]!r} {cause}."), file=sys.stderr)
-        raise typer.Exit(126 if exists else 127)
+        fail(f"The command {command[0]!r} {cause}.", 126 if exists else 127)
     policy = load(config)
     if preset:
         policy = policy.over(load(preset_path(preset)).defaults)
@@ -44,6 +42,6 @@ def run(
         fail(f"Name one of the policy's tenants with --tenant: {', '.join(policy.tenants)}.")
     try:
         status = asyncio.run(supervise(policy, command, usd, tenant, alone=preset is not None))
-    except CantRun as error:
+    except RunError as error:
         fail(str(error))
     raise typer.Exit(status)

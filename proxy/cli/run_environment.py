@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from proxy.config.addresses import checked_upstream_url, is_loopback, split_address
 from proxy.config.policy import Policy, Upstream
 
-VARIABLES = {
+URL_VARIABLES = {
     "openai": ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
     "anthropic": ("ANTHROPIC_BASE_URL",),
     "gemini": ("GOOGLE_GEMINI_BASE_URL",),
@@ -15,22 +15,22 @@ VARIABLES = {
 Environment = Mapping[str, str]
 
 
-def users_urls(policy: Policy, given: Environment) -> dict[str, tuple[str, str]]:
+def user_base_urls(policy: Policy, environ: Environment) -> dict[str, tuple[str, str]]:
     """By upstream, the variable and base URL that the user has set, unless it is Mayday's."""
     found = {}
-    for name, variables in VARIABLES.items():
+    for name, variables in URL_VARIABLES.items():
         for variable in reversed(variables):
-            if (url := given.get(variable)) and not _is_mayday(url, policy, given):
+            if (url := environ.get(variable)) and not _is_mayday(url, policy, environ):
                 found[name] = (variable, url)
     return found
 
 
-def with_users_urls(policy: Policy, given: Environment) -> Policy:
+def with_user_base_urls(policy: Policy, environ: Environment) -> Policy:
     """A key that is meant for the user's own endpoint must not go to the provider by default."""
     if "upstreams" in policy.model_fields_set:
         return policy
     upstreams = dict(policy.upstreams)
-    for name, (variable, url) in users_urls(policy, given).items():
+    for name, (variable, url) in user_base_urls(policy, environ).items():
         try:
             upstreams[name] = Upstream(kind="model", url=checked_upstream_url(url))
         except ValueError as error:
@@ -38,9 +38,9 @@ def with_users_urls(policy: Policy, given: Environment) -> Policy:
     return policy.model_copy(update={"upstreams": upstreams})
 
 
-def url_notes(policy: Policy, given: Environment, *, is_own: bool) -> list[str]:
+def url_notes(policy: Policy, environ: Environment, *, is_own: bool) -> list[str]:
     notes = []
-    for name, (variable, url) in users_urls(policy, given).items():
+    for name, (variable, url) in user_base_urls(policy, environ).items():
         upstream = policy.upstreams.get(name)
         if is_own and upstream and upstream.url.rstrip("/") == url.rstrip("/"):
             notes.append(f"{variable} was set, so Mayday sends those calls on to {_host(url)}.")
@@ -54,37 +54,37 @@ def url_notes(policy: Policy, given: Environment, *, is_own: bool) -> list[str]:
 
 
 def environment_for(
-    policy: Policy, run_url: str, run_id: str, given: Environment
+    policy: Policy, run_url: str, run_id: str, environ: Environment
 ) -> dict[str, str]:
     """An upstream that the policy lacks is set too, so that its calls fail rather than pass by."""
     tokens = [reviewer.token for reviewer in policy.admin.reviewers.values()]
     environment = {
         name: value
-        for name, value in given.items()
+        for name, value in environ.items()
         if name != "MAYDAY_TOKEN" and value not in tokens  # an agent must not be its own reviewer
     }
-    for name, variables in VARIABLES.items():
+    for name, variables in URL_VARIABLES.items():
         upstream = policy.upstreams.get(name)
-        needs_version = name == "openai" and _lacks_version(upstream, given)
+        needs_version = name == "openai" and _lacks_version(upstream, environ)
         url = f"{run_url}/{name}{'/v1' if needs_version else ''}"
         environment |= dict.fromkeys(variables, url)
-    if any(name.lower() in ("http_proxy", "all_proxy") for name in given):
+    if any(name.lower() in ("http_proxy", "all_proxy") for name in environ):
         for name in ("NO_PROXY", "no_proxy"):
-            earlier = given.get(name) or given.get(name.swapcase())
+            earlier = environ.get(name) or environ.get(name.swapcase())
             environment[name] = ",".join(filter(None, (earlier, urlsplit(run_url).hostname)))
     return environment | {"MAYDAY_URL": run_url, "MAYDAY_RUN": run_id}
 
 
-def _lacks_version(upstream: Upstream | None, given: Environment) -> bool:
+def _lacks_version(upstream: Upstream | None, environ: Environment) -> bool:
     """OpenAI's clients expect the version in the base URL, and the others add their own."""
     if upstream is None:
         return True
-    is_base_url = any(upstream.url == given.get(variable) for variable in VARIABLES["openai"])
+    is_base_url = any(upstream.url == environ.get(variable) for variable in URL_VARIABLES["openai"])
     return not (is_base_url or "/v1" in urlsplit(upstream.url).path)
 
 
-def _is_mayday(url: str, policy: Policy, given: Environment) -> bool:
-    if (outer := given.get("MAYDAY_URL")) and url.startswith(outer):
+def _is_mayday(url: str, policy: Policy, environ: Environment) -> bool:
+    if (outer := environ.get("MAYDAY_URL")) and url.startswith(outer):
         return True
     with suppress(ValueError):
         parts = urlsplit(url)

@@ -6,26 +6,26 @@ import signal
 from collections.abc import Mapping
 from contextlib import suppress
 
-_FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
-_PASSED_ON = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+_FORWARDED = (*_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
-async def run_to_end(command: list[str], environment: Mapping[str, str]) -> int:
+async def run_command(command: list[str], environment: Mapping[str, str]) -> int:
     """Raises OSError if it can't be started."""
     loop = asyncio.get_running_loop()
     child: asyncio.subprocess.Process | None = None
     early: list[int] = []
 
-    def pass_on(number: int) -> None:
+    def forward(number: int) -> None:
         if child is None:
             early.append(number)
-        elif not (number in _FROM_THE_KEYBOARD and _has_the_terminal()):  # which told it already
+        elif not (number in _KEYBOARD and _is_foreground()):  # it got the signal too
             with suppress(ProcessLookupError):
                 child.send_signal(number)
 
-    for number in _PASSED_ON:
+    for number in _FORWARDED:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, for the command too
-            loop.add_signal_handler(number, pass_on, number)
+            loop.add_signal_handler(number, forward, number)
     child = await asyncio.create_subprocess_exec(*command, env=environment, close_fds=False)
     for missed in early:
         with suppress(ProcessLookupError):
@@ -34,7 +34,7 @@ async def run_to_end(command: list[str], environment: Mapping[str, str]) -> int:
     return 128 - status if status < 0 else status
 
 
-def _has_the_terminal() -> bool:
+def _is_foreground() -> bool:
     with suppress(OSError), open(os.ctermid(), "rb", buffering=0) as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False

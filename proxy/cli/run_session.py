@@ -1,4 +1,4 @@
-"""One `mayday run`: a proxy, a run on it, the command, and what it came to."""
+"""One `mayday run`: start or find a proxy, run the command through it, and print a summary."""
 
 import asyncio
 import os
@@ -9,34 +9,34 @@ from urllib.parse import quote
 
 import aiohttp
 
-from proxy.cli.common import plain
-from proxy.cli.run_environment import environment_for, url_notes, with_users_urls
-from proxy.cli.run_process import run_to_end
+from proxy.cli.common import printable
+from proxy.cli.run_environment import environment_for, url_notes, with_user_base_urls
+from proxy.cli.run_process import run_command
 from proxy.cli.service import Service
 from proxy.cli.settings import Settings
-from proxy.cli.sockets import CantListen
-from proxy.config.addresses import split_address
+from proxy.cli.sockets import ListenError
 from proxy.config.policy import Policy
+from proxy.config.urls import local_url
 from proxy.core.budgets import quantity
 from proxy.guard.keys import new_id
 from proxy.store.protocol import StoreUnavailable, StoreUnusable
 
-STOPPED = 3  # the exit status where the command ended well, and its run did not
-_FREE = "127.0.0.1:0"
-_POLL_SECONDS = 2  # a signal that comes between two polls is no change to the second
-_SILENT_SECONDS = 30
+EXIT_STOPPED = 3  # the exit status when the command succeeded but its run was stopped
+_ANY_PORT = "127.0.0.1:0"
+_POLL_SECONDS = 2  # short, since a long poll doesn't wake for a signal raised before it
+_TIMEOUT_SECONDS = 30
 _DRAIN_SECONDS = 5
 _FAILURES = (aiohttp.ClientError, TimeoutError, ValueError)
 
-View = dict[str, Any]
+JsonObject = dict[str, Any]
 
 
-class CantRun(Exception):
+class RunError(Exception):
     pass
 
 
-class _Run:
-    """The run through the agents' API, which is all that another process's proxy offers."""
+class _RunClient:
+    """Uses the agents' API, since the proxy may be in another process."""
 
     def __init__(self, http: aiohttp.ClientSession, url: str, policy: Policy, tenant: str | None):
         self.id = new_id("run")
@@ -45,54 +45,55 @@ class _Run:
         self._headers = {"Mayday-Key": entry.keys[0]} if entry and entry.keys else {}
         self._http = http
 
-    async def ask(self, method: str, path: str, body: View | None = None) -> View:
+    async def request(self, method: str, path: str, body: JsonObject | None = None) -> JsonObject:
         url = f"{self.url}/mayday/v1{path}"
         try:
             async with self._http.request(method, url, json=body, headers=self._headers) as reply:
-                view: View = await reply.json(content_type=None)
+                view: JsonObject = await reply.json(content_type=None)
         except _FAILURES as error:
-            raise CantRun(f"Mayday did not answer: {str(error) or 'it timed out'}") from None
+            raise RunError(f"Mayday did not answer: {str(error) or 'it timed out'}") from None
         if reply.status != 200:
-            raise CantRun(f"Mayday refused the run: {view.get('detail')}")
+            raise RunError(f"Mayday refused the run: {view.get('detail')}")
         return view
 
 
 async def supervise(
     policy: Policy, command: list[str], usd: float | None, tenant: str | None, *, alone: bool
 ) -> int:
-    """`alone` is for rules that a proxy which is running already would not follow."""
+    """With `alone`, start a proxy even if one is running, which would not follow our rules."""
     async with AsyncExitStack() as stack:
-        timeout = aiohttp.ClientTimeout(_SILENT_SECONDS)
+        timeout = aiohttp.ClientTimeout(_TIMEOUT_SECONDS)
         http = await stack.enter_async_context(aiohttp.ClientSession(timeout=timeout))
-        url, review_url, token = _local(policy.listen), _local(policy.admin.listen), None
+        url, review_url, token = local_url(policy.listen), local_url(policy.admin.listen), None
         notes, usual_review_url = [], review_url
         if is_own := alone or not await _is_running(http, url):
             service = await _start(policy)
             stack.push_async_callback(service.stop, _DRAIN_SECONDS)
-            url, review_url, token = service.url, service.review_url, service.made_token
+            url, review_url, token = service.url, service.review_url, service.generated_token
             served = service.policy.model_copy(update={"listen": policy.listen})
         else:
             served = policy
             notes.append(f"Using the proxy that is running at {url}, and its policy.")
-        run = _Run(http, url, policy, tenant)
+        run = _RunClient(http, url, policy, tenant)
         limits = {"budget": {"usd": usd}, "hold_until_decided": True}
-        limit = (await run.ask("PUT", "/run/limits", limits))["budget"]["usd"]["limit"]
+        limit = (await run.request("PUT", "/run/limits", limits))["budget"]["usd"]["limit"]
         if usd is not None and limit < usd:
             notes.append("The policy's budget is lower than --usd, and it stands.")
         budget = "" if limit is None else f", with a budget of {quantity(limit, 'usd')}"
-        _say(f"Run {run.id}{budget}.", *notes, *url_notes(served, os.environ, is_own=is_own))
-        _say(f"Review at {review_url}" + (f" with the token {token}" if token else ""))
+        _log(f"Run {run.id}{budget}.", *notes, *url_notes(served, os.environ, is_own=is_own))
+        _log(f"Review at {review_url}" + (f" with the token {token}" if token else ""))
 
         option = "" if review_url == usual_review_url else f" --url {review_url}"
-        watcher = asyncio.create_task(_tell_of_signals(run, option))
+        watcher = asyncio.create_task(_print_new_signals(run, option))
         try:
-            status = await run_to_end(command, environment_for(served, run.url, run.id, os.environ))
+            environment = environment_for(served, run.url, run.id, os.environ)
+            status = await run_command(command, environment)
         except OSError as error:
-            _say(f"The command {command[0]!r} can't be run: {error.strerror}.")
+            _log(f"The command {command[0]!r} can't be run: {error.strerror}.")
             return 126
         finally:
             watcher.cancel()
-        return await _sum_up(run, status)
+        return await _print_summary(run, status)
 
 
 async def _is_running(http: aiohttp.ClientSession, url: str) -> bool:
@@ -105,60 +106,56 @@ async def _is_running(http: aiohttp.ClientSession, url: str) -> bool:
 
 
 async def _start(policy: Policy) -> Service:
-    """It ends with the command, so it keeps off the port where others would come to rely on it."""
+    """Listen on a free port, so that no other agent relies on a proxy that ends with this one."""
     try:
-        policy = with_users_urls(policy, os.environ)
+        policy = with_user_base_urls(policy, os.environ)
         try:
-            return await Service(Settings(listen=_FREE).over(policy)).start()
-        except CantListen:
-            return await Service(Settings(listen=_FREE, admin_listen=_FREE).over(policy)).start()
-    except (CantListen, StoreUnusable, StoreUnavailable, OSError, ValueError) as error:
-        raise CantRun(str(error)) from None
+            return await Service(Settings(listen=_ANY_PORT).over(policy)).start()
+        except ListenError:
+            return await Service(
+                Settings(listen=_ANY_PORT, admin_listen=_ANY_PORT).over(policy)
+            ).start()
+    except (ListenError, StoreUnusable, StoreUnavailable, OSError, ValueError) as error:
+        raise RunError(str(error)) from None
 
 
-async def _tell_of_signals(run: _Run, option: str) -> None:
-    """To the agent a hold is a slow model, so it won't say that it waits for a person."""
-    told: set[str] = set()
+async def _print_new_signals(run: _RunClient, option: str) -> None:
+    """Print each new signal. The agent can't: to it, a hold looks like a slow model."""
+    printed: set[str] = set()
     while True:
         try:
-            signals = (await run.ask("GET", f"/run?wait={_POLL_SECONDS}"))["signals"]
-        except CantRun:
+            signals = (await run.request("GET", f"/run?wait={_POLL_SECONDS}"))["signals"]
+        except RunError:
             await asyncio.sleep(1)
             continue
-        for signal in [signal for signal in signals if signal["id"] not in told]:
-            told.add(signal["id"])
+        for signal in [signal for signal in signals if signal["id"] not in printed]:
+            printed.add(signal["id"])
             reason = (signal["reason"] or "a wider pause applies").rstrip(".")
-            _say(f"Stopped: {reason}. To decide: mayday show {signal['id']}{option}")
+            _log(f"Stopped: {reason}. To decide: mayday show {signal['id']}{option}")
 
 
-async def _sum_up(run: _Run, status: int) -> int:
+async def _print_summary(run: _RunClient, status: int) -> int:
     try:
-        view = await run.ask("GET", "/run")
-    except CantRun as error:
-        _say(f"How the run ended is unknown. {error}")
-        return status or STOPPED
+        view = await run.request("GET", "/run")
+    except RunError as error:
+        _log(f"How the run ended is unknown. {error}")
+        return status or EXIT_STOPPED
     usage = view["usage"]
     usd, tokens, calls = (quantity(usage[name], name) for name in ("usd", "tokens", "tool_calls"))
-    _say(f"Spent {usd}: {tokens} and {calls}.")
+    _log(f"Spent {usd}: {tokens} and {calls}.")
     if not (usage["tokens"] or usage["tool_calls"]) and view["status"] == "active":
-        _say("Nothing was charged to the run. If the command used a model, it went around Mayday.")
+        _log("Nothing was charged to the run. If the command used a model, it went around Mayday.")
     if view["status"] == "paused":
-        _say(f"The run ended paused, by signal {view['signal_id']}.")
+        _log(f"The run ended paused, by signal {view['signal_id']}.")
     elif view["status"] == "closed":
         when = " while it was paused" if view["closed_while_paused"] else ""
-        _say(f"The run was closed{when}: {view['closed_as']}.")
+        _log(f"The run was closed{when}: {view['closed_as']}.")
     succeeded = view["closed_as"] == "succeeded" and not view["closed_while_paused"]
-    return status or (0 if succeeded or view["status"] == "active" else STOPPED)
+    return status or (0 if succeeded or view["status"] == "active" else EXIT_STOPPED)
 
 
-def _local(address: str) -> str:
-    host, port = split_address(address)
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def _say(*lines: str) -> None:
+def _log(*lines: str) -> None:
     """On standard error, so that the command's output stays its own."""
     with suppress(OSError):  # the terminal may have gone
         for line in lines:
-            print(plain(f"mayday: {line}"), file=sys.stderr, flush=True)
+            print(printable(f"mayday: {line}"), file=sys.stderr, flush=True)

@@ -13,7 +13,7 @@ class Only(StrEnum):
     review = "review"
 
 
-class Level(StrEnum):
+class LogLevel(StrEnum):
     debug = "debug"
     info = "info"
     warning = "warning"
@@ -33,13 +33,15 @@ def serve(
     ] = None,
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes for agents.")] = 1,
     only: Annotated[Only | None, typer.Option(help="Serve one side alone.")] = None,
-    log_level: Annotated[Level, typer.Option(help="`debug` logs every request.")] = Level.info,
+    log_level: Annotated[
+        LogLevel, typer.Option(help="`debug` logs every request.")
+    ] = LogLevel.info,
 ) -> None:
     """Run the proxy and the reviewers' inbox."""
     from proxy.cli.logs import log_to_stderr
     from proxy.cli.process import run
     from proxy.cli.settings import Settings, Side
-    from proxy.cli.sockets import CantListen, bind
+    from proxy.cli.sockets import ListenError, bind
     from proxy.config.problems import PolicyError
 
     side = cast("Side | None", only)
@@ -51,7 +53,7 @@ def serve(
         if workers > 1 and policy.store == "sqlite:///:memory:":
             fail("Workers can't share a store in memory. Use a file or Redis.")
         sockets = bind(policy, settings.only)
-    except (PolicyError, CantListen) as error:
+    except (PolicyError, ListenError) as error:
         fail(str(error))
     log_to_stderr(log_level)
     if not run(policy, settings, sockets, workers):

@@ -11,11 +11,11 @@ from proxy.cli.sockets import Sockets, bind, url_of
 from proxy.config.policy import Policy
 from proxy.guard.guard import Guard
 from proxy.review.background import Background
-from proxy.store.folder import OWN_FOLDER, keep_out_of_git
+from proxy.store.folder import STATE_FOLDER, write_gitignore
 from proxy.store.open import open_store
 
 DRAIN_SECONDS = 22
-CLOSE_SECONDS = 2  # after the drain, which leaves one to exit within 25
+CLOSE_SECONDS = 2  # after the drain, which leaves 1 s to exit within 25 s
 
 log = logging.getLogger(__name__)
 
@@ -31,28 +31,28 @@ class Service:
         self.policy = policy
         self.url = ""  # for agents
         self.review_url = ""
-        self.made_token: str | None = None
+        self.generated_token: str | None = None
         self._only = only
         self._sockets = sockets
         self._started = AsyncExitStack()
         self._drains: list[Callable[[float], Awaitable[None]]] = []
         self._drain_seconds = 0.0
         self._deadline: float | None = None
-        self._is_late = False
+        self._missed_deadline = False
 
     async def start(self) -> Self:
         """Raises CantListen or StoreUnusable, with nothing left open."""
         async with AsyncExitStack() as stack:
             sockets = self._sockets or bind(self.policy, self._only)
             stack.callback(sockets.close)
-            keep_out_of_git(OWN_FOLDER)  # it may hold a token that this policy has no use for
+            write_gitignore(STATE_FOLDER)  # it may hold a token that this policy has no use for
             store = await open_store(self.policy.store)
-            stack.push_async_callback(self._in_time, store.close)
+            stack.push_async_callback(self._close_by_deadline, store.close)
             self.guard = Guard(self.policy, store)
             await self.guard.start()
             background = Background(self.guard, url_of(sockets.review) if sockets.review else None)
-            stack.push_async_callback(self._in_time, background.close)
-            stack.push_async_callback(self._in_time, self.guard.stop)
+            stack.push_async_callback(self._close_by_deadline, background.close)
+            stack.push_async_callback(self._close_by_deadline, self.guard.stop)
             stack.push_async_callback(self._drain)
             if sockets.review:
                 from proxy.review.service import ReviewService
@@ -60,7 +60,8 @@ class Service:
                 review = ReviewService(self.guard)
                 await review.start(sockets.review)
                 self._drains.append(review.stop)
-                self.review_url, self.made_token = url_of(sockets.review), review.made_token
+                self.review_url = url_of(sockets.review)
+                self.generated_token = review.generated_token
             if sockets.agents:
                 from proxy.server.listener import Listener
 
@@ -72,7 +73,7 @@ class Service:
         self.guard.tokens.start()  # last, since its thread would slow the imports above
         return self
 
-    def use(self, policy: Policy) -> None:
+    def set_policy(self, policy: Policy) -> None:
         self.policy = policy
         self.guard.use(policy)
 
@@ -91,12 +92,12 @@ class Service:
     async def _drain(self) -> None:
         await asyncio.gather(*(drain(self._drain_seconds) for drain in self._drains))
 
-    async def _in_time(self, close: Callable[[], Awaitable[None]]) -> None:
+    async def _close_by_deadline(self, close: Callable[[], Awaitable[None]]) -> None:
         """Past the deadline, each step does what it can without waiting."""
         try:
             async with asyncio.timeout_at(self._deadline):
                 await close()
         except TimeoutError:
-            if not self._is_late:
+            if not self._missed_deadline:
                 log.warning("Stopping without waiting any longer for the store")
-            self._is_late = True
+            self._missed_deadline = True

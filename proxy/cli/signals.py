@@ -1,25 +1,21 @@
 """The reviewers' commands: list and show signals, decide on them, and pause."""
 
+from collections.abc import Callable
+from inspect import Signature, signature
 from typing import Annotated, Any
 
 import typer
 
-from proxy.cli.common import JsonOption, PolicyOption, fail, plain, print_json
-from proxy.cli.review_client import Client, TokenOption, UrlOption, connect, segment
+from proxy.cli.common import JsonOption, PolicyOption, fail, print_json, printable
+from proxy.cli.review_client import TokenOption, UrlOption, connect, quote_segment
 from proxy.cli.signals_text import outcome_line, print_signal, print_signals
 
-_LARGEST_PAGE = 1000
+_MAX_PAGE_SIZE = 1000
 
+Body = dict[str, Any]
 SignalId = Annotated[str, typer.Argument(metavar="SIGNAL", help="The signal's id.")]
-Call = Annotated[
+CallOption = Annotated[
     str | None, typer.Option(metavar="ID", help="The blocked call. Optional if one is pending.")
-]
-Note = Annotated[str | None, typer.Option(help="For the audit log, and for the agent.")]
-Useful = Annotated[
-    bool | None, typer.Option("--useful/--not-useful", help="Was the signal worth your time?")
-]
-Version = Annotated[
-    int | None, typer.Option(help="Refuse if the signal has changed since this version.")
 ]
 
 
@@ -43,7 +39,7 @@ def signals(
     query["status"] = None if status == "all" else status
     found: list[dict[str, Any]] = []
     while len(found) < limit and query.get("cursor", "first"):
-        page = client.get("/api/v1/signals", **query, limit=min(limit - len(found), _LARGEST_PAGE))
+        page = client.get("/api/v1/signals", **query, limit=min(limit - len(found), _MAX_PAGE_SIZE))
         found += page["items"]
         query["cursor"] = page["next"]
     if as_json:
@@ -66,65 +62,71 @@ def show(
 ) -> None:
     """Show a signal, and the commands that decide on it."""
     client = connect(url, token, config)
-    signal = client.get(f"/api/v1/signals/{segment(signal_id)}")
+    signal = client.get(f"/api/v1/signals/{quote_segment(signal_id)}")
     if as_json:
         print_json(signal)
     else:
         print_signal(signal, client.url)
 
 
-def ack(
-    signal_id: SignalId,
-    note: Note = None,
-    useful: Useful = None,
-    version: Version = None,
-    as_json: JsonOption = False,
-    url: UrlOption = None,
-    token: TokenOption = None,
-    config: PolicyOption = None,
-) -> None:
+def _decision_command(own_fields: Callable[..., Body]) -> Callable[..., None]:
+    """Make a command from a function that turns one decision's own options into body fields."""
+
+    def command(
+        signal_id: SignalId,
+        note: Annotated[
+            str | None, typer.Option(help="For the audit log, and for the agent.")
+        ] = None,
+        useful: Annotated[
+            bool | None,
+            typer.Option("--useful/--not-useful", help="Was the signal worth your time?"),
+        ] = None,
+        version: Annotated[
+            int | None, typer.Option(help="Refuse if the signal has changed since this version.")
+        ] = None,
+        as_json: JsonOption = False,
+        url: UrlOption = None,
+        token: TokenOption = None,
+        config: PolicyOption = None,
+        **own_options: Any,
+    ) -> None:
+        body = own_fields(**own_options) | {"note": note, "useful": useful, "version": version}
+        path = f"/api/v1/signals/{quote_segment(signal_id)}/{own_fields.__name__}"
+        signal = connect(url, token, config).request("POST", path, body)
+        if as_json:
+            print_json(signal)
+        else:
+            print(outcome_line(signal, own_fields.__name__))
+
+    # Typer reads a command's options from its signature.
+    argument, *shared, _ = signature(command).parameters.values()
+    options = [argument, *signature(own_fields).parameters.values(), *shared]
+    command.__signature__ = Signature(options)  # type: ignore[attr-defined]
+    command.__name__, command.__doc__ = own_fields.__name__, own_fields.__doc__
+    return command
+
+
+def ack() -> Body:
     """Say that you are looking. The run stays paused."""
-    body = {"note": note, "useful": useful, "version": version}
-    _decide(connect(url, token, config), signal_id, "ack", body, as_json)
+    return {}
 
 
 def approve(
-    signal_id: SignalId,
-    call: Call = None,
+    call: CallOption = None,
     lasting: Annotated[
         str | None, typer.Option("--for", metavar="run", help="Lift the gate for the whole run.")
     ] = None,
-    note: Note = None,
-    useful: Useful = None,
-    version: Version = None,
-    as_json: JsonOption = False,
-    url: UrlOption = None,
-    token: TokenOption = None,
-    config: PolicyOption = None,
-) -> None:
+) -> Body:
     """Let a blocked call pass once."""
-    body = {"call": call, "for": lasting, "note": note, "useful": useful, "version": version}
-    _decide(connect(url, token, config), signal_id, "approve", body, as_json)
+    return {"call": call, "for": lasting}
 
 
-def reject(
-    signal_id: SignalId,
-    call: Call = None,
-    note: Note = None,
-    useful: Useful = None,
-    version: Version = None,
-    as_json: JsonOption = False,
-    url: UrlOption = None,
-    token: TokenOption = None,
-    config: PolicyOption = None,
-) -> None:
+def reject(call: CallOption = None) -> Body:
     """Refuse a blocked call for the rest of the run."""
-    body = {"call": call, "note": note, "useful": useful, "version": version}
-    _decide(connect(url, token, config), signal_id, "reject", body, as_json)
+    return {"call": call}
 
 
 def resume(
-    signal_id: SignalId,
     tokens: Annotated[int | None, typer.Option(min=0, help="Add to the run's budget.")] = None,
     tool_calls: Annotated[int | None, typer.Option(min=0, help="The same.")] = None,
     usd: Annotated[float | None, typer.Option(min=0, help="The same.")] = None,
@@ -135,43 +137,23 @@ def resume(
     answer_to: Annotated[
         list[str] | None, typer.Option(metavar="ID=TEXT", help="Answer one question. Repeatable.")
     ] = None,
-    note: Note = None,
-    useful: Useful = None,
-    version: Version = None,
-    as_json: JsonOption = False,
-    url: UrlOption = None,
-    token: TokenOption = None,
-    config: PolicyOption = None,
-) -> None:
+) -> Body:
     """Resolve a signal, so that its run goes on."""
     if any("=" not in one for one in answer_to or ()):
         fail("--answer-to takes a question's id, `=` and the answer. `mayday show` has the ids.")
-    more = {"tokens": tokens, "tool_calls": tool_calls, "usd": usd, "seconds": seconds}
-    body = {
-        "budget": {name: amount for name, amount in more.items() if amount},
+    top_up = {"tokens": tokens, "tool_calls": tool_calls, "usd": usd, "seconds": seconds}
+    return {
+        "budget": {name: amount for name, amount in top_up.items() if amount},
         "answer": answer,
         "answers": dict(one.split("=", 1) for one in answer_to or ()),
-        "note": note,
-        "useful": useful,
-        "version": version,
     }
-    _decide(connect(url, token, config), signal_id, "resume", body, as_json)
 
 
 def close(
-    signal_id: SignalId,
     reason: Annotated[str | None, typer.Option(metavar="CODE", help="Why the run ends.")] = None,
-    note: Note = None,
-    useful: Useful = None,
-    version: Version = None,
-    as_json: JsonOption = False,
-    url: UrlOption = None,
-    token: TokenOption = None,
-    config: PolicyOption = None,
-) -> None:
+) -> Body:
     """End a signal's run. Nothing more of it is forwarded."""
-    body = {"reason": reason, "note": note, "useful": useful, "version": version}
-    _decide(connect(url, token, config), signal_id, "close", body, as_json)
+    return {"reason": reason}
 
 
 def pause(
@@ -187,22 +169,15 @@ def pause(
     # An unset shell variable in place of the run must not pause the whole tenant.
     if run == "" or not (run or tenant):
         fail("Name a run, or give --tenant alone to pause all of that tenant's runs.")
-    path = f"/api/v1/tenants/{segment(tenant or 'default')}"
-    path += f"/runs/{segment(run)}/pause" if run else "/pause"
-    signal = connect(url, token, config).post(path, {"reason": reason})
+    path = f"/api/v1/tenants/{quote_segment(tenant or 'default')}"
+    path += f"/runs/{quote_segment(run)}/pause" if run else "/pause"
+    signal = connect(url, token, config).request("POST", path, {"reason": reason})
     if as_json:
         print_json(signal)
     else:
         what = f"run {run}" if run else f"every run of {tenant}"
-        print(plain(f"Paused {what}. To go on: mayday resume {signal['id']}"))
+        print(printable(f"Paused {what}. To go on: mayday resume {signal['id']}"))
 
 
-def _decide(client: Client, signal_id: str, name: str, body: dict[str, Any], as_json: bool) -> None:
-    signal = client.post(f"/api/v1/signals/{segment(signal_id)}/{name}", body)
-    if as_json:
-        print_json(signal)
-    else:
-        print(outcome_line(signal, name))
-
-
-COMMANDS = (signals, show, ack, approve, reject, resume, close, pause)
+_DECISIONS: list[Callable[..., Body]] = [ack, approve, reject, resume, close]
+COMMANDS: list[Callable[..., None]] = [signals, show, *map(_decision_command, _DECISIONS), pause]

@@ -8,16 +8,16 @@ from typing import Any
 
 import typer
 
-from proxy.cli.common import plain, print_table
+from proxy.cli.common import print_table, printable
 from proxy.review.wording import DONE, counted, duration, sentence
 
-Signal = dict[str, Any]
+SignalJson = dict[str, Any]
 
-_LABEL = 17
+_LABEL_WIDTH = 17
 _COLOURS = {"critical": "red", "high": "red", "medium": "yellow"}
 
 
-def print_signals(signals: list[Signal]) -> None:
+def print_signals(signals: list[SignalJson]) -> None:
     print_table(
         ("SIGNAL", "AGE", "SEVERITY", "STATUS", "TENANT", "RUN", "ROUTE", "REASON"),
         (
@@ -30,16 +30,16 @@ def print_signals(signals: list[Signal]) -> None:
     )
 
 
-def print_signal(signal: Signal, url: str) -> None:
+def print_signal(signal: SignalJson, url: str) -> None:
     typer.secho(_line(sentence(signal["reason"])), bold=True, fg=_COLOURS.get(signal["severity"]))
     facts = (signal["id"], signal["severity"], _status(signal), signal["type"], signal["trigger"])
     print(_line(f"{', '.join(facts)}, version {signal['version']}"), end="\n\n")
     for label, lines in _sections(signal, url):
         for number, line in enumerate(line for line in lines if line):
-            print(f"{'' if number else label:<{_LABEL}}{_line(line)}")
+            print(f"{'' if number else label:<{_LABEL_WIDTH}}{_line(line)}")
 
 
-def outcome_line(signal: Signal, decision: str) -> str:
+def outcome_line(signal: SignalJson, decision: str) -> str:
     if signal["status"] == "resolved":
         return _line(f"{DONE[decision]}. {signal['id']} is resolved.")
     pending = sum(call["status"] == "pending" for call in signal["blocked_calls"])
@@ -47,7 +47,7 @@ def outcome_line(signal: Signal, decision: str) -> str:
     return _line(f"{DONE[decision]}. {signal['id']} is {signal['status']}{left}.")
 
 
-def _sections(signal: Signal, url: str) -> Iterator[tuple[str, Iterable[str | None]]]:
+def _sections(signal: SignalJson, url: str) -> Iterator[tuple[str, Iterable[str | None]]]:
     from proxy.core.budgets import quantity
 
     yield "Run", [f"{signal['run_id'] or 'every run'}, of tenant {signal['tenant_id']}"]
@@ -100,7 +100,7 @@ def _decision(decision: dict[str, Any]) -> str:
     return f"{decision['decision']} by {decision['by']}, {_age(decision['at'])} ago{note}"
 
 
-def _commands(signal: Signal) -> Iterator[str]:
+def _commands(signal: SignalJson) -> Iterator[str]:
     pending = [call["id"] for call in signal["blocked_calls"] if call["status"] == "pending"]
     for choice in signal["choices"]:
         if choice in ("approve", "reject"):
@@ -110,7 +110,7 @@ def _commands(signal: Signal) -> Iterator[str]:
             yield f"mayday {choice} {signal['id']}"
 
 
-def _status(signal: Signal) -> str:
+def _status(signal: SignalJson) -> str:
     return f"{signal['status']} (shadow)" if signal["shadow"] else str(signal["status"])
 
 
@@ -119,4 +119,4 @@ def _age(moment: str) -> str:
 
 
 def _line(text: str) -> str:
-    return plain(text).replace("\n", " ")
+    return printable(text).replace("\n", " ")

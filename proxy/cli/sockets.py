@@ -6,11 +6,12 @@ from typing import NamedTuple
 from proxy.cli.settings import Side
 from proxy.config.addresses import split_address
 from proxy.config.policy import Policy
+from proxy.config.urls import http_url
 
 BACKLOG = 2048
 
 
-class CantListen(Exception):
+class ListenError(Exception):
     pass
 
 
@@ -29,17 +30,16 @@ def bind(policy: Policy, only: Side | None) -> Sockets:
         if only == "agents":
             return Sockets(agents, None)
         return Sockets(agents, _bind(policy.admin.listen, "reviewers", "--admin-listen"))
-    except CantListen:
+    except ListenError:
         Sockets(agents, None).close()
         raise
 
 
 def url_of(sock: socket.socket) -> str:
-    host, port = sock.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return http_url(*sock.getsockname()[:2])
 
 
-def _bind(address: str, whom: str, option: str) -> socket.socket:
+def _bind(address: str, side: str, option: str) -> socket.socket:
     host, port = split_address(address)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
@@ -48,6 +48,6 @@ def _bind(address: str, whom: str, option: str) -> socket.socket:
         )
     except (OSError, ValueError) as error:
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        raise CantListen(
-            f"Can't listen for {whom} on {address}: {cause}. Choose another address with {option}."
+        raise ListenError(
+            f"Can't listen for {side} on {address}: {cause}. Choose another address with {option}."
         ) from None

@@ -5,15 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from proxy.cli.common import (
-    JsonOption,
-    PolicyOption,
-    fail,
-    load,
-    print_json,
-    print_table,
-    read_json_lines,
-)
+from proxy.cli.common import JsonOption, PolicyOption, fail, load, print_records, read_json_lines
 
 if TYPE_CHECKING:
     from proxy.core.calls import ToolUse
@@ -30,21 +22,17 @@ def tools(file: ToolsFile, policy: PolicyOption = None, as_json: JsonOption = Fa
     rules = load(policy).rules_for("default")
     verdicts = []
     for number, line in read_json_lines(file):
-        use = _use_in(line, f"{file}:{number}")
+        use = _parse_tool(line, f"{file}:{number}")
         judged = effect_of(use, rules.tools)
         verdicts.append({"name": use.name, "effect": judged.effect, "why": judged.why})
-    if as_json:
-        for verdict in verdicts:
-            print_json(verdict)
-    else:
-        print_table(["name", "effect", "why"], [list(verdict.values()) for verdict in verdicts])
+    print_records(verdicts, ["name", "effect", "why"], as_json)
 
 
-def _use_in(line: dict[str, Any], where: str) -> "ToolUse":
+def _parse_tool(line: dict[str, Any], where: str) -> "ToolUse":
     from proxy.core.calls import ToolUse
     from proxy.core.documents import parse_exact
     from proxy.core.effects.names import bare_name
-    from proxy.core.errors import BadInput, TooLarge
+    from proxy.core.errors import BadInput
 
     name, description = line.get("name"), line.get("description") or ""
     if not isinstance(name, str) or not name.strip():
@@ -55,7 +43,7 @@ def _use_in(line: dict[str, Any], where: str) -> "ToolUse":
     if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
         try:
             arguments = parse_exact(arguments)
-        except (BadInput, TooLarge):
+        except BadInput:
             opaque = True
     parts = name.split(" ", 2)
     is_http = len(parts) == 3 and parts[1].isupper() and parts[2].startswith("/")

@@ -13,30 +13,30 @@ from multiprocessing.process import BaseProcess
 from proxy.cli.reloading import WATCH_SECONDS, Reloader
 from proxy.config.policy import Policy
 
-HANDLED = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+HANDLED_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 RESTART_SECONDS = 1
 
-# Its number, its first policy, and a pipe on which it says that it serves and gets later ones.
-Work = Callable[[int, Policy, Connection], None]
+# Takes the worker's number, its first policy, and a pipe to report readiness and get new policies.
+WorkerMain = Callable[[int, Policy, Connection], None]
 
 log = logging.getLogger(__name__)
 
 
 class Workers:
-    def __init__(self, work: Work, reloader: Reloader, on_stop: Callable[[], None]) -> None:
+    def __init__(self, work: WorkerMain, reloader: Reloader, on_stop: Callable[[], None]) -> None:
         self._work = work
         self._reloader = reloader
         self._on_stop = on_stop
         self._context = multiprocessing.get_context("fork")
         self._running: dict[int, BaseProcess] = {}
         self._pipes: dict[int, Connection] = {}
-        self._stopping = self._asked_to_reload = False
+        self._stopping = self._reload_requested = False
 
     def run(self, count: int) -> bool:
         """Until a signal stops them. False if one could not start; it has said why."""
-        for handled in HANDLED:
+        for handled in HANDLED_SIGNALS:
             signal.signal(handled, self._on_signal)
-        # The first makes the store, and says once what is wrong with it.
+        # One at a time, so that the first creates the store and an error in it is printed once.
         started = all(self._stopping or self._start(number) for number in range(count))
         if not started:
             self._stop()
@@ -56,8 +56,8 @@ class Workers:
         return started
 
     def _reload(self) -> None:
-        asked, self._asked_to_reload = self._asked_to_reload, False
-        if policy := self._reloader.poll(asked):
+        requested, self._reload_requested = self._reload_requested, False
+        if policy := self._reloader.poll(requested):
             for pipe in self._pipes.values():
                 with suppress(OSError):  # it has died, and its successor starts with this policy
                     pipe.send(policy)
@@ -68,20 +68,20 @@ class Workers:
             target=self._work, args=(number, self._reloader.policy, theirs)
         )
         # The child unblocks them once it has handlers of its own.
-        signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
+        signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
         try:
             if self._stopping:
                 return True
             process.start()
             self._running[number], self._pipes[number] = process, ours
         finally:
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED_SIGNALS)
         with theirs:
             return ours in wait([ours, process.sentinel])
 
     def _on_signal(self, number: int, _: object) -> None:
         if number == signal.SIGHUP:
-            self._asked_to_reload = True
+            self._reload_requested = True
         else:
             self._stop()
 

@@ -1,4 +1,4 @@
-"""Signals with one cause, as one row of the inbox."""
+"""Grouping signals that have one cause into one row of the inbox."""
 
 import re
 from collections import defaultdict
@@ -10,12 +10,12 @@ from proxy.config.base import Action, Severity
 from proxy.core.documents import digest
 from proxy.core.signals import SEVERITIES, Status
 
-SMALLEST_GROUP = 3
+MIN_GROUP_SIZE = 3
 
 _NUMBER = re.compile(r"\d[\d,.]*")
 
 
-class Brief(Struct, kw_only=True, gc=False):
+class SignalSummary(Struct, kw_only=True, gc=False):
     """The part of a stored signal that a list shows. Decoding skips the rest."""
 
     id: str
@@ -49,10 +49,10 @@ class Brief(Struct, kw_only=True, gc=False):
 
 class Group(Struct):
     id: str  # the same for as long as its cause has signals
-    members: list[Brief]  # the most urgent first
+    members: list[SignalSummary]  # the most urgent first
 
     @property
-    def lead(self) -> Brief:
+    def lead(self) -> SignalSummary:
         return self.members[0]
 
     @property
@@ -72,28 +72,28 @@ class Group(Struct):
         return max(member.created_at for member in self.members)
 
 
-def groups_of(signals: Iterable[Brief]) -> list[Group]:
-    by_cause: defaultdict[tuple[str, ...], list[Brief]] = defaultdict(list)
+def group_by_cause(signals: Iterable[SignalSummary]) -> list[Group]:
+    by_cause: defaultdict[tuple[str, ...], list[SignalSummary]] = defaultdict(list)
     for signal in sorted(signals, key=lambda one: one.urgency):
         by_cause[_cause(signal)].append(signal)
     return [Group(digest(*cause), members) for cause, members in by_cause.items()]
 
 
-def rows_of(signals: Iterable[Brief]) -> list[Group]:
-    """The most urgent first. A few alike signals each keep their own row."""
+def inbox_rows(signals: Iterable[SignalSummary]) -> list[Group]:
+    """The most urgent first. Signals of a group that is too small each get their own row."""
     rows = []
-    for group in groups_of(signals):
-        if len(group.members) >= SMALLEST_GROUP:
+    for group in group_by_cause(signals):
+        if len(group.members) >= MIN_GROUP_SIZE:
             rows.append(group)
         else:
             rows += [Group(member.id, [member]) for member in group.members]
     return sorted(rows, key=lambda row: (row.lead.urgency[0], row.since))
 
 
-def _cause(signal: Brief) -> tuple[str, ...]:
+def _cause(signal: SignalSummary) -> tuple[str, ...]:
     if signal.gate or signal.questions:  # each asks about its own call or question
         return (signal.id,)
-    force = f"{signal.action} {signal.shadow}"
+    mode = f"{signal.action} {signal.shadow}"
     if signal.outage and signal.upstream:
-        return force, signal.upstream
-    return force, signal.trigger, signal.type, _NUMBER.sub("#", f"{signal.target} {signal.reason}")
+        return mode, signal.upstream
+    return (mode, signal.trigger, signal.type, _NUMBER.sub("#", f"{signal.target} {signal.reason}"))

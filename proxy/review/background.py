@@ -9,8 +9,8 @@ from proxy.guard.guard import Guard
 from proxy.guard.reports.totals import Totals
 from proxy.guard.signals.outages import Outages
 from proxy.guard.signals.timeouts import end_overdue
-from proxy.review.judge import start_drafts
-from proxy.review.notify.courier import Courier
+from proxy.review.notify.dispatcher import NotificationDispatcher
+from proxy.review.summarizer import start_summaries
 from proxy.store.protocol import StoreUnavailable
 
 _STOP_SECONDS = 1
@@ -26,19 +26,19 @@ class Background:
             headers={"User-Agent": "mayday"},
             timeout=aiohttp.ClientTimeout(),  # each use has its own
         )
-        self._courier = Courier(guard, http, review_url)
+        self._dispatcher = NotificationDispatcher(guard, http, review_url)
         self._totals = Totals(guard)
         outages = Outages(guard)
         guard.listeners += [self._totals, outages.hear]
-        guard.every(0.2, self._courier.make_round)
+        guard.every(0.2, self._dispatcher.poll)
         guard.every(0.5, lambda: end_overdue(guard))
-        guard.every(0.5, lambda: start_drafts(guard, http))
+        guard.every(0.5, lambda: start_summaries(guard, http))
         guard.every(1, outages.end_past_ones)
         guard.every(2, self._totals.flush)
         guard.every(600, lambda: forget_idle_tenants(guard))
 
     async def close(self) -> None:
         async with self._http:
-            await self._courier.stop(_STOP_SECONDS)
+            await self._dispatcher.stop(_STOP_SECONDS)
         with suppress(StoreUnavailable):
             await self._totals.flush()

@@ -1,11 +1,11 @@
-"""Taking data out: the audit log, usage, approvals and eval cases. And deleting a tenant's."""
+"""Exports of the audit log, usage, approvals and eval cases, and deletion of a tenant's data."""
 
 import csv
 import io
 import json
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator
 from datetime import UTC, date, datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from aiohttp import web
@@ -23,13 +23,15 @@ from proxy.guard.events import Event
 from proxy.guard.reports import reading
 from proxy.review import actions
 from proxy.review.inputs import Name
-from proxy.review.routes import Ask, Input, Routes
+from proxy.review.routes import Input, ReviewerRequest, Routes
+
+Exported = TypeVar("Exported", Event, Signal)
 
 routes = Routes()
 
 _JSON_LINES = "application/x-ndjson"
-_CHUNK = 64 * 1024
-_MOST_DAYS = 3660
+_CHUNK_BYTES = 64 * 1024
+_MAX_DAYS = 3660
 # What a reviewer knew before deciding, less what only the decision filled in.
 _CASE_INPUT = (
     *("type", "trigger", "target", "severity", "tool", "reason", "goal", "blocked_step"),
@@ -37,7 +39,7 @@ _CASE_INPUT = (
 )
 
 
-class Selection(Input):
+class ExportQuery(Input):
     tenant: Name | None = None
     run_id: Name | None = None
     days: float | None = Field(None, gt=0, le=36_500, description="Default: all that is kept.")
@@ -46,52 +48,37 @@ class Selection(Input):
 class UsageQuery(Input):
     tenant: Name | None = None
     days: int | None = Field(
-        None, ge=1, le=_MOST_DAYS, description="UTC days, today included. Default: all kept."
+        None, ge=1, le=_MAX_DAYS, description="UTC days, today included. Default: all kept."
     )
 
 
-class Erasure(Input):
+class DeleteTenantQuery(Input):
     force: bool = Field(False, description="Even if unresolved signals still stop its runs.")
 
 
-@routes.api("GET", "/api/v1/audit", query=Selection, media_type=_JSON_LINES)
-async def export_audit(ask: Ask) -> web.StreamResponse:
+@routes.api("GET", "/api/v1/audit", query=ExportQuery, media_type=_JSON_LINES)
+async def export_audit(req: ReviewerRequest) -> web.StreamResponse:
     """Export every signal, decision and outcome as JSON Lines, oldest first."""
-    chosen, tenants = _selection(ask)
-
-    async def lines() -> AsyncIterator[str]:
-        lists = reading.lists_of("events", tenants, chosen.run_id)
-        async for _, event in reading.scan(ask.guard, lists, Event, after=_since(ask, chosen)):
-            if _is_chosen(event, chosen, tenants):
-                entry = msgspec.structs.asdict(event) | {"at": iso(event.at)}
-                del entry["data"]
-                yield json.dumps(entry | event.data) + "\n"
-
-    return await _stream(ask, lines(), _JSON_LINES, "audit.jsonl")
+    lines = (json.dumps(_audit_entry(event)) + "\n" async for event in _scan(req, "events", Event))
+    return await _stream(req, lines, _JSON_LINES, "audit.jsonl")
 
 
-@routes.api("GET", "/api/v1/eval-cases", query=Selection, media_type=_JSON_LINES)
-async def export_eval_cases(ask: Ask) -> web.StreamResponse:
+@routes.api("GET", "/api/v1/eval-cases", query=ExportQuery, media_type=_JSON_LINES)
+async def export_eval_cases(req: ReviewerRequest) -> web.StreamResponse:
     """Export resolved signals as eval cases in JSON Lines: the packet, and what was decided."""
-    chosen, tenants = _selection(ask)
-
-    async def lines() -> AsyncIterator[str]:
-        lists = reading.lists_of("signals", tenants, chosen.run_id)
-        async for _, signal in reading.scan(ask.guard, lists, Signal, after=_since(ask, chosen)):
-            if signal.status == "resolved" and _is_chosen(signal, chosen, tenants):
-                yield json.dumps(_eval_case(signal)) + "\n"
-
-    return await _stream(ask, lines(), _JSON_LINES, "eval-cases.jsonl")
+    resolved = (one async for one in _scan(req, "signals", Signal) if one.status == "resolved")
+    lines = (json.dumps(_eval_case(signal)) + "\n" async for signal in resolved)
+    return await _stream(req, lines, _JSON_LINES, "eval-cases.jsonl")
 
 
 @routes.api("GET", "/api/v1/usage", query=UsageQuery, media_type="text/csv")
-async def export_usage(ask: Ask) -> web.StreamResponse:
+async def export_usage(req: ReviewerRequest) -> web.StreamResponse:
     """Export each tenant's tokens, dollars and tool calls by day, as CSV."""
-    ask.access.need_all_routes()
-    guard, query = ask.guard, ask.query(UsageQuery)
-    tenants = ask.access.within(query.tenant)
+    req.access.require_all_routes()
+    guard, query = req.guard, req.query(UsageQuery)
+    tenants = req.access.tenant_scope(query.tenant)
     today = datetime.fromtimestamp(guard.clock(), UTC).date()
-    count = query.days or min(int(guard.policy.retention.days) + 2, _MOST_DAYS)
+    count = query.days or min(int(guard.policy.retention.days) + 2, _MAX_DAYS)
     days = [today - timedelta(back) for back in reversed(range(count))]
 
     async def lines() -> AsyncIterator[str]:
@@ -104,13 +91,13 @@ async def export_usage(ask: Ask) -> web.StreamResponse:
                     if tokens or nanos or calls:
                         yield _csv_row(tenant, str(day), tokens, nanos / NANOS, calls)
 
-    return await _stream(ask, lines(), "text/csv", "usage.csv")
+    return await _stream(req, lines(), "text/csv", "usage.csv")
 
 
 @routes.api("GET", "/api/v1/signals/{id}/trailers", media_type="text/plain")
-async def export_trailers(ask: Ask) -> web.Response:
+async def export_trailers(req: ReviewerRequest) -> web.Response:
     """Export a signal's approvals as git trailers: who, when, and the note."""
-    signal = await actions.find_signal(ask, ask["id"])
+    signal = await actions.find_signal(req, req["id"])
     tools = {call.id: call.tool for call in signal.blocked_calls}
     approvals = [one for one in signal.decisions if one.decision == "approve"]
     if not approvals:
@@ -128,38 +115,40 @@ async def export_trailers(ask: Ask) -> web.Response:
     return web.Response(text=text)
 
 
-@routes.api("DELETE", "/api/v1/tenants/{tenant}", query=Erasure, reply=Erased)
-async def delete_tenant(ask: Ask) -> Erased:
+@routes.api("DELETE", "/api/v1/tenants/{tenant}", query=DeleteTenantQuery, reply=Erased)
+async def delete_tenant(req: ReviewerRequest) -> Erased:
     """Delete all that is stored about a tenant. A token limited to tenants leaves its spend."""
-    ask.access.need_tenant(ask["tenant"])
-    ask.access.need_all_routes()
-    tenant = _checked(ask["tenant"])
-    access, force = ask.access, ask.query(Erasure).force
+    req.access.require_tenant(req["tenant"])
+    req.access.require_all_routes()
+    try:
+        tenant = checked_tenant_name(req["tenant"])
+    except ValueError as error:
+        raise BadInput(f"That is no tenant: {error}.") from None
+    access, force = req.access, req.query(DeleteTenantQuery).force
     return await erase_tenant(
-        ask.guard, tenant, access.name, force=force, keep_spend=not access.unlimited
+        req.guard, tenant, access.name, force=force, keep_spend=not access.unlimited
     )
 
 
-def _checked(tenant: str) -> str:
-    try:
-        return checked_tenant_name(tenant)
-    except ValueError as error:
-        raise BadInput(f"That is no tenant: {error}.") from None
+async def _scan(
+    req: ReviewerRequest, list_name: str, kind: type[Exported]
+) -> AsyncIterator[Exported]:
+    """The records that the request's query selects, oldest first."""
+    req.access.require_all_routes()
+    query = req.query(ExportQuery)
+    tenants = req.access.tenant_scope(query.tenant)
+    since = (req.guard.clock() - query.days * 86400, "") if query.days else None
+    lists = reading.lists_of(list_name, tenants, query.run_id)
+    async for _, record in reading.scan(req.guard, lists, kind, after=since):
+        in_scope = tenants is None or record.tenant_id in tenants
+        if in_scope and query.run_id in (None, record.run_id):
+            yield record
 
 
-def _selection(ask: Ask) -> tuple[Selection, Collection[str] | None]:
-    ask.access.need_all_routes()
-    chosen = ask.query(Selection)
-    return chosen, ask.access.within(chosen.tenant)
-
-
-def _since(ask: Ask, chosen: Selection) -> reading.Mark | None:
-    return (ask.guard.clock() - chosen.days * 86400, "") if chosen.days else None
-
-
-def _is_chosen(record: Event | Signal, chosen: Selection, tenants: Collection[str] | None) -> bool:
-    of_tenant = tenants is None or record.tenant_id in tenants
-    return of_tenant and chosen.run_id in (None, record.run_id)
+def _audit_entry(event: Event) -> dict[str, Any]:
+    entry = msgspec.structs.asdict(event) | {"at": iso(event.at)}
+    del entry["data"]
+    return entry | event.data
 
 
 def _eval_case(signal: Signal) -> dict[str, Any]:
@@ -197,7 +186,7 @@ def _csv_row(*cells: str | float) -> str:
 
 
 async def _stream(
-    ask: Ask, lines: AsyncIterator[str], media_type: str, name: str
+    req: ReviewerRequest, lines: AsyncIterator[str], media_type: str, name: str
 ) -> web.StreamResponse:
     """The reply begins with its first chunk, so that an early failure is still a clear error."""
     response = web.StreamResponse(headers={"Content-Disposition": f'attachment; filename="{name}"'})
@@ -205,10 +194,10 @@ async def _stream(
     waiting = bytearray()
     async for line in lines:
         waiting += line.encode()
-        if len(waiting) >= _CHUNK:
-            await response.prepare(ask.request)
+        if len(waiting) >= _CHUNK_BYTES:
+            await response.prepare(req.http)
             await response.write(bytes(waiting))
             waiting.clear()
-    await response.prepare(ask.request)
+    await response.prepare(req.http)
     await response.write_eof(bytes(waiting))
     return response

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from proxy.core.decisions import LONGEST_NOTE, Order
 from proxy.core.findings import SignalType
-from proxy.core.grouping import Brief
+from proxy.core.grouping import SignalSummary
 from proxy.core.signals import DecisionName, Signal
 from proxy.review.routes import Input
 
@@ -23,7 +23,7 @@ class SignalFilter(Input):
     route: Name | None = Field(None, description="The signal's `recommended_route`.")
     type: SignalType | None = None
 
-    def matches(self, signal: Signal | Brief) -> bool:
+    def matches(self, signal: Signal | SignalSummary) -> bool:
         unresolved = "unresolved" if signal.status != "resolved" else None
         return (
             self.status in (None, signal.status, unresolved)
@@ -34,9 +34,13 @@ class SignalFilter(Input):
         )
 
 
-class SignalQuery(SignalFilter):
+class PageQuery(Input):
     limit: int = Field(100, ge=1, le=1000)
     cursor: str | None = Field(None, max_length=1000, description="The last page's `next`.")
+
+
+class SignalQuery(PageQuery, SignalFilter):
+    pass
 
 
 class TopUp(Input):
@@ -48,7 +52,7 @@ class TopUp(Input):
     seconds: float | None = Field(None, ge=0, le=10**9)
 
 
-class Remarks(Input):
+class DecisionBody(Input):
     """What every decision takes."""
 
     note: Text | None = Field(None, description="For the audit log. The agent can read it too.")
@@ -57,13 +61,13 @@ class Remarks(Input):
     answer: Text | None = Field(None, description="A choice or a corrected value, for the agent.")
     reason: Name | None = Field(None, description="A short code. `close` gives it to the run.")
 
-    def order(self, decision: DecisionName, by: str) -> Order:
+    def to_order(self, decision: DecisionName, by: str) -> Order:
         fields = self.model_dump(exclude_none=True)
         fields["for_run"] = fields.pop("lasting", None) == "run"
         return Order(decision=decision, by=by, **fields)
 
 
-class Rejection(Remarks):
+class Rejection(DecisionBody):
     call: Name | None = Field(None, description="A blocked call's id. Optional if one is pending.")
 
 
@@ -73,7 +77,7 @@ class Approval(Rejection):
     )
 
 
-class Resumption(Remarks):
+class Resumption(DecisionBody):
     budget: TopUp | None = None
     answers: dict[Name, Text] | None = Field(None, description="By the id of the question.")
 
@@ -83,10 +87,10 @@ class Pause(Input):
     note: Text | None = Field(None, description="Stands in for `reason`.")
 
 
-BODIES: dict[DecisionName, type[Remarks]] = {
-    "ack": Remarks,
+DECISION_BODIES: dict[DecisionName, type[DecisionBody]] = {
+    "ack": DecisionBody,
     "approve": Approval,
     "reject": Rejection,
     "resume": Resumption,
-    "close": Remarks,
+    "close": DecisionBody,
 }

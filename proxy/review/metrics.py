@@ -9,7 +9,7 @@ from aiohttp import web
 
 from proxy.guard import keys
 from proxy.guard.reports.totals import AGE_BUCKETS, Series, Totals
-from proxy.review.routes import Ask, Routes
+from proxy.review.routes import ReviewerRequest, Routes
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -62,12 +62,12 @@ class _Snapshot:
 
 
 @routes.api("GET", "/metrics", media_type="text/plain")
-async def metrics(ask: Ask) -> web.Response:
+async def metrics(req: ReviewerRequest) -> web.Response:
     """Read the Prometheus metrics."""
     from prometheus_client import generate_latest
 
-    ask.access.need_unlimited()
-    guard = ask.guard
+    req.access.require_unlimited()
+    guard = req.guard
     totals = next(listener for listener in guard.listeners if isinstance(listener, Totals))
     sizes = {
         name: sum([await guard.store.size(each) for each in lists])

@@ -1,6 +1,7 @@
 """The API's description, made from the routes and their models."""
 
 import inspect
+import json
 import re
 from collections.abc import Iterable
 from importlib.metadata import version
@@ -11,16 +12,22 @@ from pydantic import BaseModel, Field
 
 from proxy.core.problems import MEDIA_TYPE
 from proxy.core.signals import INTERNAL, Signal
-from proxy.review.routes import Ask, Route, Routes
+from proxy.review.routes import Route
 
 Schema = dict[str, Any]
 
 _REF = "#/components/schemas/"
 
-routes = Routes()
+# The published names of schemas whose classes are named otherwise.
+_PUBLISHED_NAMES = {
+    "DecisionBody": "Remarks",
+    "InsightsReport": "Report",
+    "ProblemDocument": "Problem",
+    "RunUsage": "Usage",
+}
 
 
-class Problem(BaseModel):
+class ProblemDocument(BaseModel):
     """An RFC 9457 problem document."""
 
     type: str = Field(description="`urn:mayday:` and the kind, such as `conflict`.")
@@ -31,20 +38,12 @@ class Problem(BaseModel):
     signal_id: str | None = None
 
 
-@routes.api("GET", "/api/v1/openapi.json")
-async def get_description(ask: Ask) -> Schema:
-    """Read this description."""
-    from proxy.review.parts import ROUTES
-
-    return describe(route for group in ROUTES for route in group if not route.is_page)
-
-
 def describe(api: Iterable[Route]) -> Schema:
     schemas = _signal_schemas()
     paths: dict[str, Schema] = {}
     for route in api:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
-    return {
+    description = {
         "openapi": "3.1.0",
         "info": {"title": "Mayday's API for reviewers", "version": version("mayday-proxy")},
         "security": [{"token": []}],
@@ -54,6 +53,10 @@ def describe(api: Iterable[Route]) -> Schema:
             "schemas": schemas,
         },
     }
+    text = json.dumps(description)
+    for name, published in _PUBLISHED_NAMES.items():
+        text = re.sub(rf"\b{name}\b", published, text)
+    return dict(json.loads(text))
 
 
 def _operation(route: Route, schemas: Schema) -> Schema:
@@ -63,14 +66,14 @@ def _operation(route: Route, schemas: Schema) -> Schema:
         for name in re.findall(r"\{(\w+)\}", route.path)
     ]
     if route.query:
-        query = _of_model(route.query, schemas)
+        query = _model_schema(route.query, schemas)
         parameters += [
             {"name": name, "in": "query", "required": name in query.get("required", ())}
             | {"schema": schema}
             for name, schema in query["properties"].items()
         ]
     reply = {route.media_type: {"schema": _reference(route.reply, schemas)}}
-    problem = {MEDIA_TYPE: {"schema": _reference(Problem, schemas)}}
+    problem = {MEDIA_TYPE: {"schema": _reference(ProblemDocument, schemas)}}
     operation = {
         "operationId": route.name or route.handler.__name__,
         "summary": " ".join(summary.split()),
@@ -95,21 +98,21 @@ def _reference(kind: Any, schemas: Schema) -> Schema:
     if isinstance(kind, str):
         return {"$ref": _REF + kind}
     if inspect.isclass(kind) and issubclass(kind, BaseModel):
-        schemas[kind.__name__] = _of_model(kind, schemas)
+        schemas[kind.__name__] = _model_schema(kind, schemas)
         return {"$ref": _REF + kind.__name__}
     (schema,), found = msgspec.json.schema_components([kind], ref_template=_REF + "{name}")
     schemas.update(found | schemas)
     return schema
 
 
-def _of_model(model: type[BaseModel], schemas: Schema) -> Schema:
+def _model_schema(model: type[BaseModel], schemas: Schema) -> Schema:
     schema = model.model_json_schema(ref_template=_REF + "{model}")
     schemas.update(schema.pop("$defs", {}))
     return schema
 
 
 def _signal_schemas() -> Schema:
-    """The stored record's, with the changes that `signal_view` makes."""
+    """The stored Signal's schemas, with the changes that `signal_view` makes."""
     schemas: Schema = {}
     _reference(Signal, schemas)
     del schemas["Binding"], schemas["BlockedCall"]["properties"]["binding"]

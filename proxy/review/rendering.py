@@ -13,17 +13,17 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from proxy.core.budgets import quantity
 from proxy.core.signals import iso
-from proxy.review import wording
+from proxy.review.wording import DONE, ago, clock_time, counted, duration, sentence, words
 
 # Controls, and marks that reorder text: with one, a call could read as another call.
-_HIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _EVIDENCE = re.compile(r"/api/v1(/tenants/[\w%.~-]+/evidence/\w+)", re.ASCII)
 _DIFF_LINES = {"+": "added", "-": "removed", "@": "place"}
 
 
 def render_page(template: str, status: int, **values: Any) -> web.Response:
     html = _templates().get_template(template).render(values)
-    html = _HIDDEN.sub(lambda match: ascii(match[0])[1:-1], html)
+    html = _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], html)
     body = html.encode(errors="backslashreplace")
     return web.Response(status=status, body=body, content_type="text/html", charset="utf-8")
 
@@ -38,26 +38,20 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
+    for function in (ago, clock_time, counted, duration, iso, quantity, sentence, words):
+        templates.filters[function.__name__] = function
     templates.filters.update(
-        ago=wording.ago,
-        clock_time=wording.clock_time,
-        counted=wording.counted,
-        duration=wording.duration,
-        sentence=wording.sentence,
-        words=wording.words,
-        beyond_diff=_beyond_diff,
+        beyond_diff=_arguments_not_in_diff,
         diff_lines=_diff_lines,
         evidence_link=_evidence_link,
-        iso=iso,
-        quantity=quantity,
-        readable=_readable,
+        readable=_pretty_json,
         segment=lambda name: quote(name, safe=""),
     )
-    templates.globals["DONE"] = wording.DONE
+    templates.globals["DONE"] = DONE
     return templates
 
 
-def _beyond_diff(arguments: Any, diff: str) -> Any:
+def _arguments_not_in_diff(arguments: Any, diff: str) -> Any:
     """The arguments that the diff doesn't show, such as a command that also does other things."""
     if not isinstance(arguments, dict):
         return arguments
@@ -80,5 +74,5 @@ def _evidence_link(ref: str | None) -> str | None:
     return match[1] if match else None
 
 
-def _readable(value: Any) -> str:
+def _pretty_json(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False, default=str)

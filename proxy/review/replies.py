@@ -12,9 +12,9 @@ from pydantic import BaseModel
 from proxy.core.problems import MEDIA_TYPE, Refusal
 from proxy.guard.answers import refusal_of
 
-LARGEST_BODY = 1024 * 1024
+MAX_BODY_BYTES = 1024 * 1024
 
-SAFETY_HEADERS = {
+SECURITY_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
         "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -28,7 +28,7 @@ SAFETY_HEADERS = {
 log = logging.getLogger(__name__)
 
 
-def response_of(value: Any) -> web.StreamResponse:
+def to_response(value: Any) -> web.StreamResponse:
     if isinstance(value, web.StreamResponse):
         return value
     if isinstance(value, BaseModel):
@@ -36,10 +36,10 @@ def response_of(value: Any) -> web.StreamResponse:
     return web.Response(body=msgspec.json.encode(value), content_type="application/json")
 
 
-def refusal_for(error: Exception) -> Refusal:
+def to_refusal(error: Exception) -> Refusal:
     match error:
         case web.HTTPRequestEntityTooLarge():
-            return Refusal("too-large", f"The body is over the limit of {LARGEST_BODY:,} bytes.")
+            return Refusal("too-large", f"The body is over the limit of {MAX_BODY_BYTES:,} bytes.")
         case web.HTTPMethodNotAllowed():
             allowed = ", ".join(sorted(error.allowed_methods))
             return Refusal("method-not-allowed", f"This path takes {allowed}.")

@@ -7,15 +7,15 @@ from urllib.parse import quote, unquote
 
 from proxy.review.access import Access, Reviewers
 
-SECONDS = 7 * 86400
+LIFETIME_SECONDS = 7 * 86400
 
 
 def new_session(access: Access, now: float) -> str:
-    claim = f"{quote(access.name, safe='')}:{int(now + SECONDS)}:{secrets.token_hex(8)}"
+    claim = f"{quote(access.name, safe='')}:{int(now + LIFETIME_SECONDS)}:{secrets.token_hex(8)}"
     return f"{claim}:{_signed(access, 'session', claim)}"
 
 
-def holder_of(session: str, reviewers: Reviewers, now: float) -> Access | None:
+def verify_session(session: str, reviewers: Reviewers, now: float) -> Access | None:
     if not session.isascii() or session.count(":") != 3:
         return None
     name, ends_at, _, signature = session.split(":")

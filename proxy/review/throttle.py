@@ -7,9 +7,9 @@ from proxy.core.documents import digest
 from proxy.review.access import Access
 
 FREE_FAILURES = 5
-FIRST_DELAY, LONGEST_DELAY = 0.125, 2.0
-FORGOTTEN_AFTER = 15 * 60
-MOST_REMEMBERED = 4096
+FIRST_DELAY, MAX_DELAY = 0.125, 2.0
+RESET_SECONDS = 15 * 60
+MAX_ENTRIES = 4096
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
@@ -22,28 +22,28 @@ class Throttle:
         self._refused: dict[str, bool] = {}
 
     def delay(self, address: str | None, attempt: Access | str, now: float) -> float:
-        """Note an attempt: the access that it got, or the wrong token. The seconds to hold it.
+        """Record an attempt (the access granted, or the wrong token), and return its delay.
 
         A right token waits too, the first time that an address sends it. Otherwise a guesser could
         take any delay for a no, and hang up.
         """
-        sender = _sender(address)
+        sender = _client_key(address)
         count, last = self._failures.get(sender, (0, now))
-        if now - last > FORGOTTEN_AFTER:
+        if now - last > RESET_SECONDS:
             count = 0
-        longest = LONGEST_DELAY
+        max_delay = MAX_DELAY
         if isinstance(attempt, str):
-            _remember(self._failures, sender, (count + 1, now))
-            if _remember(self._refused, digest(sender, attempt), True):
-                longest = FIRST_DELAY  # a client with a stale token, which learns nothing new
-        elif _remember(self._signed_in, (sender, attempt.secret), True):
+            _lru_put(self._failures, sender, (count + 1, now))
+            if _lru_put(self._refused, digest(sender, attempt), True):
+                max_delay = FIRST_DELAY  # a client with a stale token, which learns nothing new
+        elif _lru_put(self._signed_in, (sender, attempt.secret), True):
             return 0
         if count < FREE_FAILURES:
             return 0
-        return min(FIRST_DELAY * 2.0 ** min(count - FREE_FAILURES, 16), longest)
+        return min(FIRST_DELAY * 2.0 ** min(count - FREE_FAILURES, 16), max_delay)
 
 
-def _sender(address: str | None) -> str:
+def _client_key(address: str | None) -> str:
     """One IPv6 host has a whole /64 to choose from."""
     if not address or ":" not in address:
         return address or ""
@@ -51,10 +51,10 @@ def _sender(address: str | None) -> str:
     return str(found.ipv4_mapped or IPv6Network((int(found), 64), strict=False))
 
 
-def _remember(table: dict[_Key, _Value], key: _Key, value: _Value) -> bool:
+def _lru_put(table: dict[_Key, _Value], key: _Key, value: _Value) -> bool:
     """True if the key was there already."""
     was_there = table.pop(key, None) is not None
     table[key] = value
-    if len(table) > MOST_REMEMBERED:
+    if len(table) > MAX_ENTRIES:
         del table[next(iter(table))]
     return was_there

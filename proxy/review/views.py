@@ -12,10 +12,10 @@ from proxy.guard.guard import Guard
 from proxy.guard.reports import reading
 from proxy.guard.reports.reading import Standing
 
-MOST_RECOVERIES = 1000
+MAX_RECOVERIES = 1000
 
 
-class Usage(BaseModel):
+class RunUsage(BaseModel):
     tokens: int
     tool_calls: int
     usd: float
@@ -48,7 +48,7 @@ class RunView(BaseModel):
     goal: str | None
     last_safe_state: str | None
     paused_by: list[str] = Field(description="The ids of the signals that pause it.")
-    usage: Usage
+    usage: RunUsage
     reserved: Reserved
     reserved_usd: float
     limits: dict[str, float | None] = Field(description="Its budget, with what reviewers added.")
@@ -75,7 +75,7 @@ async def run_view(guard: Guard, standing: Standing) -> RunView:
         run.stop_clock(min(now, *(entry.since for entry in standing.pauses)))
     budgets = guard.policy.rules_for(run.tenant, run.workflow).budgets
     entries = await reading.latest_of_run(
-        guard, "recoveries", RecoveryEntry, run.tenant, run.id, MOST_RECOVERIES
+        guard, "recoveries", RecoveryEntry, run.tenant, run.id, MAX_RECOVERIES
     )
     return RunView.model_validate(
         {

@@ -36,11 +36,11 @@ def words(name: str) -> str:
 def sentence(clause: str) -> str:
     """With a capital, unless it may begin with a tool's name, which must stay as it is."""
     first = clause.partition(" ")[0]
-    return clause[0].upper() + clause[1:] if first in _OPENINGS else clause
+    return clause[0].upper() + clause[1:] if first in _STOPWORDS else clause
 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-_OPENINGS = frozenset(("a", "an", "the", "that", "this", "it", "its", "one", "no", "all", "two"))
+_STOPWORDS = frozenset(("a", "an", "the", "that", "this", "it", "its", "one", "no", "all", "two"))

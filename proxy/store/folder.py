@@ -1,20 +1,20 @@
-"""The folder that holds the SQLite file and a token that Mayday made."""
+"""The folder that holds the SQLite file and the generated reviewer token."""
 
 from contextlib import suppress
 from pathlib import Path
 
-OWN_FOLDER = Path(".mayday")
+STATE_FOLDER = Path(".mayday")
 
 
 def make_folder(folder: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    keep_out_of_git(folder)
+    write_gitignore(folder)
 
 
-def keep_out_of_git(folder: Path) -> None:
+def write_gitignore(folder: Path) -> None:
     """Only a `.mayday` is Mayday's own. Any other folder may hold the user's work."""
     for own in (folder, *folder.parents):
-        if own.name == OWN_FOLDER.name:
+        if own.name == STATE_FOLDER.name:
             # It has one already, isn't there, or is read-only: none is a reason not to start.
             with suppress(OSError), (own / ".gitignore").open("x") as file:
                 file.write("# Mayday's state and its reviewer's token.\n*\n")

@@ -2,17 +2,17 @@
 
 from proxy.store.protocol import Store, StoreUnusable
 
-_SQLITE = "sqlite:///"
-_REDIS = ("redis://", "rediss://", "unix://")
+SQLITE_PREFIX = "sqlite:///"
+_REDIS_PREFIXES = ("redis://", "rediss://", "unix://")
 
 
 async def open_store(url: str) -> Store:
-    """Raises `StoreUnusable` for what needs a person. A Redis that is only down still opens."""
-    if url.startswith(_SQLITE) and url != _SQLITE:
+    """Raises `StoreUnusable` if retrying can't help. A Redis that is only down still opens."""
+    if url.startswith(SQLITE_PREFIX) and url != SQLITE_PREFIX:
         from proxy.store.sqlite import SqliteStore
 
-        return await SqliteStore.open(url.removeprefix(_SQLITE))
-    if url.startswith(_REDIS):
+        return await SqliteStore.open(url.removeprefix(SQLITE_PREFIX))
+    if url.startswith(_REDIS_PREFIXES):
         from proxy.store.redis import RedisStore
 
         return await RedisStore.open(url)

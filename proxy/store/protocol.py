@@ -28,7 +28,7 @@ class Record(Struct, frozen=True, gc=False):
     version: int
 
 
-class Listed(Struct, frozen=True, gc=False):
+class ListEntry(Struct, frozen=True, gc=False):
     record: Record
     score: float
 
@@ -57,18 +57,22 @@ class Commit(Struct, frozen=True):
     # Random, from 1 to 2**62. It becomes the version of each record put, so a version never comes
     # back after a delete. A commit that is sent again after a lost reply is applied once.
     id: int
-    expect: Mapping[str, int] = {}  # versions that must still stand, of records put or only read
+    expect: Mapping[str, int] = {}  # the versions that records, written or only read, must have
     puts: Sequence[Put] = ()
     adds: Sequence[Add] = ()  # at most one per key
     durable: bool = False  # on disk before `commit` returns
 
 
-class Outcome(Struct, frozen=True):
-    """With `stale` or `over`, nothing was changed."""
+class CommitResult(Struct, frozen=True):
+    """If `stale` or `over` is set, the commit was not applied."""
 
     stale: bool = False
     over: str | None = None  # the first counter that would pass its limit
     counts: Mapping[str, Count] = {}  # each added counter after the commit, or `over` as it stands
+
+
+APPLIED = CommitResult()
+STALE = CommitResult(stale=True)
 
 
 class Store(Protocol):
@@ -86,25 +90,20 @@ class Store(Protocol):
         after: tuple[float, str] | None = None,
         until: float | None = None,
         descending: bool = False,
-    ) -> list[Listed]:
+    ) -> list[ListEntry]:
         """A list's records by score and then key, past `after`, with scores up to `until`."""
-        ...
 
     async def size(self, name: str) -> int:
         """How many records a list has."""
-        ...
 
-    async def commit(self, commit: Commit) -> Outcome:
+    async def commit(self, commit: Commit) -> CommitResult:
         """All or nothing."""
-        ...
 
     async def sweep(self, now: float, limit: int) -> int:
         """Remove up to `limit` expired records and counters. Until then they are still read."""
-        ...
 
     async def purge(self, prefix: str, keep: Sequence[str] = ()) -> int:
         """Remove every record and counter whose key starts with `prefix`, and none of `keep`."""
-        ...
 
     async def ping(self) -> None: ...
 

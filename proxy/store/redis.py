@@ -12,41 +12,41 @@ from redis import exceptions
 
 from proxy.store.protocol import (
     ABSENT,
+    APPLIED,
+    STALE,
     Commit,
+    CommitResult,
     Count,
-    Listed,
-    Outcome,
+    ListEntry,
     Record,
     StoreUnavailable,
     StoreUnusable,
 )
-from proxy.store.redis_link import RedisLink
-from proxy.store.redis_setup import SCRIPTS, Greeter, connection_for
+from proxy.store.redis_pipeline import RedisPipeline
+from proxy.store.redis_setup import SCRIPTS, ConnectionSetup, connection_for
 
 log = logging.getLogger(__name__)
 
 _VERSION_DIGITS = 16
 _COUNT = struct.Struct("<dd")
 _OVER = struct.Struct("<xIdd")
-_STALE = Outcome(stale=True)
-_APPLIED = Outcome()
 _COMMIT = SCRIPTS["commit"]
 
 _encode = msgpack.Encoder(enc_hook=dict).encode  # the hook takes mappings that aren't dicts
 
 
 class RedisStore:
-    def __init__(self, link: RedisLink) -> None:
-        self._link = link
+    def __init__(self, pipeline: RedisPipeline) -> None:
+        self._redis = pipeline
 
     @classmethod
     async def open(cls, url: str) -> Self:
-        connection, where = connection_for(url)
-        store = cls(RedisLink(connection, where, Greeter(where)))
+        connection, label = connection_for(url)
+        store = cls(RedisPipeline(connection, label, ConnectionSetup(label)))
         try:
             await store.ping()
         except StoreUnavailable as error:
-            if _needs_a_person(error.__cause__):
+            if _is_permanent(error.__cause__):
                 await store.close()
                 raise StoreUnusable(str(error)) from error
             log.warning("The store is not available yet. %s", error)
@@ -60,7 +60,7 @@ class RedisStore:
         ]
 
     async def versions(self, keys: Sequence[str]) -> list[int]:
-        found = await self._link.ask((*SCRIPTS["versions"], *keys))
+        found = await self._redis.execute((*SCRIPTS["versions"], *keys))
         return [int(version, 16) if version else ABSENT for version in found]
 
     async def counts(self, keys: Sequence[str]) -> list[Count]:
@@ -75,57 +75,61 @@ class RedisStore:
         after: tuple[float, str] | None = None,
         until: float | None = None,
         descending: bool = False,
-    ) -> list[Listed]:
+    ) -> list[ListEntry]:
         top = math.inf if until is None else until
         direction = "down" if descending else "up"
-        rows = await self._link.ask((*SCRIPTS["page"], name, limit, top, direction, *(after or ())))
+        rows = await self._redis.execute(
+            (*SCRIPTS["page"], name, limit, top, direction, *(after or ()))
+        )
         return [
-            Listed(_record(key.decode(), stored), float(score))
+            ListEntry(_record(key.decode(), stored), float(score))
             for key, score, stored in (reversed(rows) if descending else rows)
             if stored  # unless Redis was allowed to evict it
         ]
 
     async def size(self, name: str) -> int:
-        return int(await self._link.ask(("ZCARD", f"mayday:l:{name}")))
+        return int(await self._redis.execute(("ZCARD", f"mayday:l:{name}")))
 
-    async def commit(self, commit: Commit) -> Outcome:
-        """`durable` is the server's to keep: with `appendfsync always`, every commit is."""
-        reply = await self._link.ask(_pack(commit))
+    async def commit(self, commit: Commit) -> CommitResult:
+        """`durable` is ignored: with `appendfsync always`, Redis makes every commit durable."""
+        reply = await self._redis.execute(_pack(commit))
         if reply == b"a":
-            return _APPLIED
+            return APPLIED
         if reply == b"s":
-            return _STALE
+            return STALE
         if reply.startswith(b"o"):
             index, used, held = _OVER.unpack(reply)
             key = commit.adds[index].key
-            return Outcome(over=key, counts={key: Count(int(used), int(held))})
+            return CommitResult(over=key, counts={key: Count(int(used), int(held))})
         counts = zip(commit.adds, _COUNT.iter_unpack(reply[1:]), strict=True)
-        return Outcome(
+        return CommitResult(
             counts={add.key: Count(int(used), int(held)) for add, (used, held) in counts}
         )
 
     async def sweep(self, now: float, limit: int) -> int:
-        return int(await self._link.ask((*SCRIPTS["sweep"], now, max(limit, 0))))
+        return int(await self._redis.execute((*SCRIPTS["sweep"], now, max(limit, 0))))
 
     async def purge(self, prefix: str, keep: Sequence[str] = ()) -> int:
         pattern = "mayday:[rc]:" + re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*"
         kept = tuple(f"mayday:{kind}:{start}".encode() for start in keep for kind in "rc")
         removed, cursor = 0, b"0"
         while True:
-            cursor, keys = await self._link.ask(("SCAN", cursor, "MATCH", pattern, "COUNT", 1000))
+            cursor, keys = await self._redis.execute(
+                ("SCAN", cursor, "MATCH", pattern, "COUNT", 1000)
+            )
             if items := [key.removeprefix(b"mayday:") for key in keys if not key.startswith(kept)]:
-                removed += await self._link.ask((*SCRIPTS["remove"], *items))
+                removed += await self._redis.execute((*SCRIPTS["remove"], *items))
             if cursor == b"0":
                 return removed
 
     async def ping(self) -> None:
-        await self._link.ask(("PING",))
+        await self._redis.execute(("PING",))
 
     async def close(self) -> None:
-        await self._link.close()
+        await self._redis.close()
 
     async def _read_all(self, prefix: str, keys: Sequence[str]) -> list[bytes | None]:
-        return await self._link.ask(("MGET", *[prefix + key for key in keys])) if keys else []
+        return await self._redis.execute(("MGET", *[prefix + key for key in keys])) if keys else []
 
 
 def _pack(commit: Commit) -> tuple[bytes, ...]:
@@ -154,6 +158,6 @@ def _record(key: str, stored: bytes) -> Record:
     return Record(key, stored[_VERSION_DIGITS:], int(stored[:_VERSION_DIGITS], 16))
 
 
-def _needs_a_person(cause: BaseException | None) -> bool:
+def _is_permanent(cause: BaseException | None) -> bool:
     refused = (StoreUnusable, exceptions.AuthenticationError, exceptions.NoPermissionError)
     return isinstance(cause, refused) or "DB index is out of range" in str(cause)

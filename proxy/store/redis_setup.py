@@ -16,7 +16,7 @@ from proxy.store.protocol import StoreUnusable
 log = logging.getLogger(__name__)
 
 _FORMAT_KEY = "mayday:format"
-_ADVISED = {
+_RECOMMENDED_SETTINGS = {
     "appendonly": ("yes", "a restart of Redis can lose pauses and decisions"),
     "appendfsync": ("always", "a crash of Redis's machine can lose pauses and decisions"),
     "maxmemory-policy": ("noeviction", "a full Redis can drop pauses and budgets"),
@@ -56,7 +56,7 @@ def connection_for(url: str) -> tuple[AbstractConnection, str]:
         raise StoreUnusable(
             "The store's Redis URL must look like redis://host:6379/0 or unix:///redis.sock?db=0."
         )
-    # The link has its own timeout, and reads replies as RESP2 bytes.
+    # The pipeline has its own timeout, and reads replies as RESP2 bytes.
     options.update(socket_timeout=None, protocol=2, decode_responses=False)
     try:
         connection = options.pop("connection_class", Connection)(**options)
@@ -65,40 +65,40 @@ def connection_for(url: str) -> tuple[AbstractConnection, str]:
     return connection, f"Redis at {options.get('path') or parts.netloc.rpartition('@')[2]}"
 
 
-class Greeter:
+class ConnectionSetup:
     """Runs on each new connection, since the server behind an address can change."""
 
-    def __init__(self, where: str) -> None:
-        self._where = where
-        self._advised = False
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self._settings_checked = False
 
     async def __call__(self, connection: AbstractConnection) -> None:
         await self._check_format(connection)
         for source in _SOURCES.values():
-            await _ask(connection, "SCRIPT", "LOAD", source)
-        if not self._advised:
-            await self._advise(connection)
-            self._advised = True
+            await _execute(connection, "SCRIPT", "LOAD", source)
+        if not self._settings_checked:
+            await self._check_settings(connection)
+            self._settings_checked = True
 
     async def _check_format(self, connection: AbstractConnection) -> None:
         # Read first: a Redis that is full or read-only refuses even a write that would do nothing.
-        while (found := await _ask(connection, "GET", _FORMAT_KEY)) is None:
-            await _ask(connection, "SET", _FORMAT_KEY, FORMAT, "NX")
+        while (found := await _execute(connection, "GET", _FORMAT_KEY)) is None:
+            await _execute(connection, "SET", _FORMAT_KEY, FORMAT, "NX")
         if not found.isdigit():
-            raise StoreUnusable(f"{self._where} holds another program's data in {_FORMAT_KEY}.")
-        check_format(int(found), self._where)
+            raise StoreUnusable(f"{self._label} holds another program's data in {_FORMAT_KEY}.")
+        check_format(int(found), self._label)
 
-    async def _advise(self, connection: AbstractConnection) -> None:
-        for setting, (advised, risk) in _ADVISED.items():
+    async def _check_settings(self, connection: AbstractConnection) -> None:
+        for setting, (wanted, risk) in _RECOMMENDED_SETTINGS.items():
             try:
-                found = await _ask(connection, "CONFIG", "GET", setting)
+                found = await _execute(connection, "CONFIG", "GET", setting)
             except exceptions.ResponseError:  # hosted services often forbid CONFIG
-                log.info("%s doesn't show its settings, so they were not checked.", self._where)
+                log.info("%s doesn't show its settings, so they were not checked.", self._label)
                 return
-            if found and (value := found[1].decode()) != advised:
-                log.warning("%s has %s %s, not %s: %s.", self._where, setting, value, advised, risk)
+            if found and (value := found[1].decode()) != wanted:
+                log.warning("%s has %s %s, not %s: %s.", self._label, setting, value, wanted, risk)
 
 
-async def _ask(connection: AbstractConnection, *command: str | bytes | int) -> Any:
+async def _execute(connection: AbstractConnection, *command: str | bytes | int) -> Any:
     await connection.send_command(*command)
     return await connection.read_response()

@@ -10,9 +10,9 @@ from typing import Self, TypeVar, TypeVarTuple
 from proxy.store import sqlite_file, sqlite_queries
 from proxy.store.protocol import (
     Commit,
+    CommitResult,
     Count,
-    Listed,
-    Outcome,
+    ListEntry,
     Record,
     StoreUnavailable,
     StoreUnusable,
@@ -21,11 +21,11 @@ from proxy.store.sqlite_writer import Writer
 
 _LOCK_WAIT_SECONDS = 3.0
 _QUICK_RETRIES = 8  # most locks are gone sooner than the loop's shortest timer
-_NEVER_OPENS = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_CANTOPEN)
+_PERMANENT_ERRORS = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_CANTOPEN)
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
-_Waiting = list[tuple[Commit, "asyncio.Future[Outcome]"]]
+_Waiting = list[tuple[Commit, "asyncio.Future[CommitResult]"]]
 
 
 class SqliteStore:
@@ -49,7 +49,7 @@ class SqliteStore:
             await store._run(sqlite_file.prepare, path)
         except BaseException as error:
             await store.close()
-            if (cause := error.__cause__) and _code(cause) in _NEVER_OPENS:
+            if (cause := error.__cause__) and _code(cause) in _PERMANENT_ERRORS:
                 raise StoreUnusable(f"{path} is not a usable Mayday store: {cause}.") from cause
             raise
         return store
@@ -71,20 +71,20 @@ class SqliteStore:
         after: tuple[float, str] | None = None,
         until: float | None = None,
         descending: bool = False,
-    ) -> list[Listed]:
+    ) -> list[ListEntry]:
         return await self._run(sqlite_queries.page, name, limit, after, until, descending)
 
     async def size(self, name: str) -> int:
         return await self._run(sqlite_queries.size, name)
 
-    async def commit(self, commit: Commit) -> Outcome:
+    async def commit(self, commit: Commit) -> CommitResult:
         if not commit.puts and not commit.adds:
             return await self._run(sqlite_queries.check, commit.expect)
-        outcome: asyncio.Future[Outcome] = self._loop.create_future()
-        self._waiting.append((commit, outcome))
+        result: asyncio.Future[CommitResult] = self._loop.create_future()
+        self._waiting.append((commit, result))
         if len(self._waiting) == 1:
             self._writing = asyncio.create_task(self._write_waiting())
-        return await outcome
+        return await result
 
     async def sweep(self, now: float, limit: int) -> int:
         return await self._run(self._remove, lambda db: sqlite_queries.sweep(db, now, limit))
@@ -92,7 +92,7 @@ class SqliteStore:
     async def purge(self, prefix: str, keep: Sequence[str] = ()) -> int:
         removed = 0
         while batch := await self._run(
-            self._remove, lambda db: sqlite_queries.purge_some(db, prefix, keep)
+            self._remove, lambda db: sqlite_queries.purge_batch(db, prefix, keep)
         ):
             removed += batch
             self._holds_purged_data = True
@@ -101,7 +101,7 @@ class SqliteStore:
             try:
                 await asyncio.to_thread(sqlite_file.rewrite, file)
             except sqlite3.Error as error:
-                raise StoreUnavailable(self._explain(error)) from error
+                raise StoreUnavailable(self._error_message(error)) from error
             self._holds_purged_data = False
         return removed
 
@@ -121,7 +121,7 @@ class SqliteStore:
 
     async def _write(self, waiting: _Waiting) -> None:
         try:
-            outcomes = await self._run(self._writer.apply, [commit for commit, _ in waiting])
+            results = await self._run(self._writer.apply, [commit for commit, _ in waiting])
         except Exception as error:
             if len(waiting) > 1 and not isinstance(error, StoreUnavailable):
                 for one in waiting:  # so that only the commit at fault fails
@@ -131,12 +131,12 @@ class SqliteStore:
                 if not future.cancelled():
                     future.set_exception(error)
             return
-        for (_, future), outcome in zip(waiting, outcomes, strict=True):
+        for (_, future), result in zip(waiting, results, strict=True):
             if not future.cancelled():
-                future.set_result(outcome)
+                future.set_result(result)
 
     def _remove(self, db: sqlite3.Cursor, removal: Callable[[sqlite3.Cursor], int]) -> int:
-        self._writer.forget()
+        self._writer.invalidate_cache()
         return removal(db)
 
     async def _run(
@@ -155,13 +155,13 @@ class SqliteStore:
             except sqlite3.Error as error:
                 deadline = deadline or time.monotonic() + _LOCK_WAIT_SECONDS
                 if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    failure = StoreUnavailable(self._explain(error))
+                    failure = StoreUnavailable(self._error_message(error))
                     failure.may_have_arrived = False  # it was rolled back
                     raise failure from error
             attempts += 1
             await asyncio.sleep(0 if attempts <= _QUICK_RETRIES else 0.001)
 
-    def _explain(self, error: sqlite3.Error) -> str:
+    def _error_message(self, error: sqlite3.Error) -> str:
         hint = " (is the disk full?)" if _code(error) == sqlite3.SQLITE_IOERR else ""
         return f"SQLite store {self._path}: {error}{hint}"
 

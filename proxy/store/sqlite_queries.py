@@ -7,11 +7,9 @@ from typing import Any
 
 from msgspec import msgpack
 
-from proxy.store.protocol import ABSENT, Count, Listed, Outcome, Record
+from proxy.store.protocol import ABSENT, APPLIED, STALE, CommitResult, Count, ListEntry, Record
 
 _PURGE_BATCH = 500
-STALE = Outcome(stale=True)
-_STANDS = Outcome()
 
 _decode_lists = msgpack.Decoder(dict[str, float]).decode
 
@@ -44,7 +42,7 @@ def page(
     after: tuple[float, str] | None,
     until: float | None,
     descending: bool,
-) -> list[Listed]:
+) -> list[ListEntry]:
     top = math.inf if until is None else until
     bounds: tuple[float | str, ...]
     if after and not descending:
@@ -59,15 +57,15 @@ def page(
         f"WHERE list = ? AND {where} ORDER BY score {order}, key {order} LIMIT ?",
         (name, *bounds, max(limit, 0)),
     )
-    return [Listed(Record(key, value, version), score) for key, value, version, score in rows]
+    return [ListEntry(Record(key, value, version), score) for key, value, version, score in rows]
 
 
 def size(db: Cursor, name: str) -> int:
     return int(db.execute("SELECT count(*) FROM entries WHERE list = ?", (name,)).fetchone()[0])
 
 
-def check(db: Cursor, expect: Mapping[str, int]) -> Outcome:
-    return _STANDS if versions(db, list(expect)) == list(expect.values()) else STALE
+def check(db: Cursor, expect: Mapping[str, int]) -> CommitResult:
+    return APPLIED if versions(db, list(expect)) == list(expect.values()) else STALE
 
 
 def delete(db: Cursor, rowid: int, key: str, lists: bytes | None) -> None:
@@ -99,7 +97,7 @@ def sweep(db: Cursor, now: float, limit: int) -> int:
     return removed
 
 
-def purge_some(db: Cursor, prefix: str, keep: Sequence[str]) -> int:
+def purge_batch(db: Cursor, prefix: str, keep: Sequence[str]) -> int:
     where = "key >= ? AND key < CAST(? AS TEXT)" + " AND instr(key, ?) != 1" * len(keep)
     end = prefix.encode() + b"\xff"  # no UTF-8 text holds that byte
     bounds = (prefix, end, *keep, _PURGE_BATCH)

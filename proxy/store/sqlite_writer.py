@@ -7,11 +7,11 @@ from typing import Any
 from msgspec import msgpack
 
 from proxy.store.format import MAX_COUNT
-from proxy.store.protocol import ABSENT, Commit, Count, Outcome, Put
-from proxy.store.sqlite_queries import STALE, delete, unlist
+from proxy.store.protocol import ABSENT, STALE, Commit, CommitResult, Count, Put
+from proxy.store.sqlite_queries import delete, unlist
 
-_MOST_KNOWN = 8192  # rows and counters
-_REMEMBERED_COMMITS = 1024
+_MAX_CACHED = 8192  # rows and counters
+_MAX_REMEMBERED_COMMITS = 1024
 _NO_COUNTER = (0, 0, None)
 _NO_RECORD = (ABSENT, 0, None, None)
 
@@ -21,21 +21,21 @@ _Counter = tuple[int, int, float | None]
 
 
 class Writer:
-    """It keeps what it has read and written, until another connection changes the file."""
+    """Caches the rows that it reads and writes, until another connection changes the file."""
 
     def __init__(self) -> None:
         self._data_version: int | None = None
         self._rows: dict[str, tuple[int, Any, float | None, Any]] = {}  # all but the values
         self._counters: dict[str, _Counter] = {}
         # No reply is lost between here and the file, so a repeat can only be this process's own.
-        self._applied: dict[int, Outcome] = {}
-        self._applied_before: dict[int, Outcome] = {}
+        self._applied: dict[int, CommitResult] = {}
+        self._applied_before: dict[int, CommitResult] = {}
 
-    def forget(self) -> None:
+    def invalidate_cache(self) -> None:
         """Call it before anything else writes through the same connection."""
         self._data_version = None
 
-    def apply(self, db: Cursor, commits: Sequence[Commit]) -> list[Outcome]:
+    def apply(self, db: Cursor, commits: Sequence[Commit]) -> list[CommitResult]:
         """Each in turn, all or nothing, and all in one transaction."""
         if not any(commit.durable for commit in commits):
             return self._apply_all(db, commits)
@@ -46,32 +46,32 @@ class Writer:
             db.connection.rollback()  # the setting can't change inside a transaction
             db.execute("PRAGMA synchronous = NORMAL")
 
-    def _apply_all(self, db: Cursor, commits: Sequence[Commit]) -> list[Outcome]:
+    def _apply_all(self, db: Cursor, commits: Sequence[Commit]) -> list[CommitResult]:
         db.execute("BEGIN IMMEDIATE")
         [data_version] = db.execute("PRAGMA data_version").fetchone()
-        is_full = len(self._rows) + len(self._counters) > _MOST_KNOWN
+        is_full = len(self._rows) + len(self._counters) > _MAX_CACHED
         if data_version != self._data_version or is_full:
             self._rows, self._counters = {}, {}
-        self.forget()  # unless the transaction commits
-        outcomes: list[Outcome] = []
-        applied: dict[int, Outcome] = {}
+        self.invalidate_cache()  # unless the transaction commits
+        results: list[CommitResult] = []
+        applied: dict[int, CommitResult] = {}
         changed: dict[str, _Counter] = {}  # commits share counters, so each is written once
         for commit in commits:
-            outcome = self._applied.get(commit.id) or self._applied_before.get(commit.id)
-            outcome = outcome or applied.get(commit.id) or self._apply(db, commit, changed)
-            if not outcome.stale and outcome.over is None:
-                applied[commit.id] = outcome
-            outcomes.append(outcome)
+            result = self._applied.get(commit.id) or self._applied_before.get(commit.id)
+            result = result or applied.get(commit.id) or self._apply(db, commit, changed)
+            if not result.stale and result.over is None:
+                applied[commit.id] = result
+            results.append(result)
         for key, counter in changed.items():
             self._set_counter(db, key, counter)
         db.execute("COMMIT")
         self._data_version = data_version
-        if len(self._applied) >= _REMEMBERED_COMMITS:
+        if len(self._applied) >= _MAX_REMEMBERED_COMMITS:
             self._applied_before, self._applied = self._applied, {}
         self._applied |= applied
-        return outcomes
+        return results
 
-    def _apply(self, db: Cursor, commit: Commit, changed: dict[str, _Counter]) -> Outcome:
+    def _apply(self, db: Cursor, commit: Commit, changed: dict[str, _Counter]) -> CommitResult:
         rows = self._rows
         for key, version in commit.expect.items():
             if (rows.get(key) or self._row(db, key))[0] != version:
@@ -84,13 +84,13 @@ class Writer:
             if abs(used) + abs(held) > MAX_COUNT:
                 used, held = (max(-MAX_COUNT, min(count, MAX_COUNT)) for count in (used, held))
             if add.limit is not None and used + held > add.limit:
-                return Outcome(over=key, counts={key: Count(used_before, held_before)})
+                return CommitResult(over=key, counts={key: Count(used_before, held_before)})
             after[key] = (used, held, expires_at if add.expires_at is None else add.expires_at)
             counts[key] = Count(used, held)
         changed |= after
         for put in commit.puts:
             self._put(db, put, commit.id)
-        return Outcome(False, None, counts)
+        return CommitResult(False, None, counts)
 
     def _row(self, db: Cursor, key: str) -> tuple[int, Any, float | None, Any]:
         select = "SELECT version, rowid, review_at, lists FROM records WHERE key = ?"

@@ -75,7 +75,7 @@ def test_bad_json_lines_end_the_command(tmp_path, capsys, name, data, message):
 
 
 def test_a_line_past_the_limit_is_refused(tmp_path, capsys):
-    (tmp_path / "a.gz").write_bytes(gzip.compress(b"x" * (common.LONGEST_LINE + 1), 1))
+    (tmp_path / "a.gz").write_bytes(gzip.compress(b"x" * (common.MAX_LINE_LENGTH + 1), 1))
     with pytest.raises(typer.Exit):
         list(common.read_json_lines("a.gz"))
     assert "a.gz:1: the line is over the limit of 64 MB" in capsys.readouterr().err

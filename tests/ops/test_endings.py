@@ -143,7 +143,7 @@ async def test_a_signal_escalates_once_across_a_reload(mayday):
     assert escalated["timeout_at"]  # for the default, which the new policy won't take
 
     m.policy_path.write_text(m.policy_path.read_text().replace("{shortest: 3600}", "null"))
-    m.service.use(Settings(m.policy_path, FREE, FREE, m.store_url).load())
+    m.service.set_policy(Settings(m.policy_path, FREE, FREE, m.store_url).load())
     later = m.guard.clock() + 3601
     m.guard.clock = m.guard.records._clock = lambda: later
     signal = await signal_once(m, asked, lambda now: now["timeout_at"] is None)

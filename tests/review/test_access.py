@@ -4,14 +4,14 @@ import pytest
 
 from proxy.cli.settings import Settings
 from proxy.review import sessions
-from proxy.review.parts import ROUTES
+from proxy.review.urls import ROUTES
 from tests.review import scene
 from tests.review.visits import fetch, session_of
 from tests.support.mayday import TOKEN
 
 
 async def test_every_route_needs_a_token(m):
-    routes = [route for group in ROUTES for route in group]
+    routes = ROUTES
     assert len(routes) > 20
     for route in routes:
         path = re.sub(r"\{\w+\}", "acme", route.path)
@@ -41,7 +41,7 @@ async def test_a_reload_replaces_tokens_and_ends_their_sessions(mayday):
     m = await mayday("admin: {}")
     headers, _ = await session_of(m, m.token)
     m.policy_path.write_text("admin: {reviewers: {reviewer: {token: a-newer-token}}}")
-    m.service.use(Settings(m.policy_path).load())
+    m.service.set_policy(Settings(m.policy_path).load())
     assert (await m.review("GET", "/signals")).status == 401
     assert (await fetch(m, "GET", "/", headers=headers)).status == 401
     m.token = "a-newer-token"
@@ -132,7 +132,7 @@ async def test_a_session_holds_on_a_replica_until_it_ends(mayday_on_each_store):
     assert (await fetch(replica, "POST", path, headers=headers, data={"csrf": csrf})).status == 303
     renamed = {"Cookie": headers["Cookie"].replace("acme-team", "ops")}
     assert (await fetch(replica, "GET", "/", headers=renamed)).status == 401
-    later = m.guard.clock() + sessions.SECONDS + 1
+    later = m.guard.clock() + sessions.LIFETIME_SECONDS + 1
     m.guard.clock = lambda: later
     assert (await fetch(m, "GET", "/", headers=headers)).status == 401
 

@@ -1,7 +1,7 @@
 from itertools import count
 
 from proxy.review.access import Access
-from proxy.review.throttle import FORGOTTEN_AFTER, MOST_REMEMBERED, Throttle
+from proxy.review.throttle import MAX_ENTRIES, RESET_SECONDS, Throttle
 
 OPS = Access("ops", b"secret")
 _numbers = count()
@@ -42,12 +42,12 @@ def test_addresses_count_apart_except_within_an_ipv6_network():
 
 
 def test_failures_are_forgotten_after_a_quiet_time():
-    assert after_guesses("192.0.2.1").delay("192.0.2.1", guess(), FORGOTTEN_AFTER + 1) == 0
+    assert after_guesses("192.0.2.1").delay("192.0.2.1", guess(), RESET_SECONDS + 1) == 0
 
 
 def test_only_the_latest_addresses_are_remembered():
     throttle = after_guesses("192.0.2.1")
-    for number in range(MOST_REMEMBERED):
+    for number in range(MAX_ENTRIES):
         throttle.delay(f"2001:db8:{number:x}::1", guess(), 0)
     assert throttle.delay("192.0.2.1", guess(), 0) == 0
 

@@ -7,7 +7,16 @@ from types import MappingProxyType
 
 import pytest
 
-from proxy.store.protocol import ABSENT, Add, Commit, Count, Outcome, Put, Record, StoreUnavailable
+from proxy.store.protocol import (
+    ABSENT,
+    Add,
+    Commit,
+    CommitResult,
+    Count,
+    Put,
+    Record,
+    StoreUnavailable,
+)
 from tests.store.commits import commit, listed, values
 
 ODD_TEXT = [
@@ -35,14 +44,14 @@ async def test_an_empty_store_has_nothing(store):
     assert await store.page("a", limit=5) == []
     assert await store.size("a") == await store.sweep(1e12, 5) == await store.purge("") == 0
     assert await store.get([]) == await store.versions([]) == await store.counts([]) == []
-    assert await store.commit(commit()) == Outcome()
+    assert await store.commit(commit()) == CommitResult()
 
 
 @pytest.mark.parametrize("durable", [False, True])
 @pytest.mark.parametrize("value", [b"", bytes(range(256)), b"x" * 3_000_000], ids=len)
 async def test_a_record_takes_its_commits_id_as_version(store, value, durable):
     first = commit(Put("a", value), expect={"a": ABSENT}, durable=durable)
-    assert await store.commit(first) == Outcome()
+    assert await store.commit(first) == CommitResult()
     record = Record("a", value, first.id)
     assert await store.get(["a", "b", "a"]) == [record, None, record]
 
@@ -60,7 +69,7 @@ async def test_a_stale_commit_changes_nothing(store, expect, durable):
     await store.commit(Commit(7, puts=[Put("a", b"1")]))
     changes = Put("a", None), Put("b", b"2", lists={"l": 1}), Add("n", used=1)
     outcome = await store.commit(commit(*changes, expect=expect, durable=durable))
-    assert outcome == Outcome(stale=True)
+    assert outcome == CommitResult(stale=True)
     assert await values(store, "a", "b") == [b"1", None]
     assert await store.counts(["n"]) == [Count()]
     assert await store.size("l") == 0
@@ -69,24 +78,24 @@ async def test_a_stale_commit_changes_nothing(store, expect, durable):
 async def test_a_commit_may_only_check(store):
     await store.commit(Commit(7, puts=[Put("a", b"1")]))
     check = commit(expect={"a": 7, "b": ABSENT})
-    assert await store.commit(check) == Outcome()
+    assert await store.commit(check) == CommitResult()
     await store.commit(commit(Put("b", b"2")))
     assert (await store.commit(check)).stale
 
 
 async def test_a_counter_may_reach_its_limit_and_not_pass_it(store):
     outcome = await store.commit(commit(Add("n", used=6, held=4, limit=10), Add("m", used=1)))
-    assert outcome == Outcome(counts={"n": Count(6, 4), "m": Count(1, 0)})
+    assert outcome == CommitResult(counts={"n": Count(6, 4), "m": Count(1, 0)})
     adds = Add("m", used=1), Add("n", held=1, limit=10), Add("z", used=1, limit=0)
     outcome = await store.commit(commit(Put("a", b"1"), *adds))
-    assert outcome == Outcome(over="n", counts={"n": Count(6, 4)})
+    assert outcome == CommitResult(over="n", counts={"n": Count(6, 4)})
     assert await store.counts(["m", "n", "z"]) == [Count(1, 0), Count(6, 4), Count()]
     assert await values(store, "a") == [None]
 
 
 async def test_stale_is_reported_before_over(store):
     outcome = await store.commit(commit(Add("n", used=2, limit=1), expect={"a": 5}))
-    assert outcome == Outcome(stale=True)
+    assert outcome == CommitResult(stale=True)
 
 
 async def test_counters_are_exact_up_to_where_they_stop(store):
@@ -104,7 +113,7 @@ async def test_a_repeated_commit_is_applied_once_even_after_later_ones(store):
     first = commit(Put("a", b"1"), Add("n", used=5), expect={"a": ABSENT})
     outcome = await store.commit(first)
     await store.commit(commit(Put("a", b"2"), Add("n", used=1)))
-    assert await store.commit(first) == outcome == Outcome(counts={"n": Count(5, 0)})
+    assert await store.commit(first) == outcome == CommitResult(counts={"n": Count(5, 0)})
     assert await values(store, "a") == [b"2"]
     assert await store.counts(["n"]) == [Count(6, 0)]
 
@@ -114,7 +123,7 @@ async def test_a_refused_commit_may_be_tried_again(store):
     second = commit(Add("n", held=1, limit=1))
     assert (await store.commit(second)).over == "n"
     await store.commit(commit(Add("n", held=-1)))
-    assert await store.commit(second) == Outcome(counts={"n": Count(0, 1)})
+    assert await store.commit(second) == CommitResult(counts={"n": Count(0, 1)})
 
 
 async def test_lists_are_kept_replaced_and_left(store):

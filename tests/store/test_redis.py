@@ -9,7 +9,15 @@ import trustme
 
 from proxy.store.format import FORMAT
 from proxy.store.open import open_store
-from proxy.store.protocol import ABSENT, Add, Count, Outcome, Put, StoreUnavailable, StoreUnusable
+from proxy.store.protocol import (
+    ABSENT,
+    Add,
+    CommitResult,
+    Count,
+    Put,
+    StoreUnavailable,
+    StoreUnusable,
+)
 from tests.store.commits import commit, values
 from tests.support.redis_server import RedisServer, free_port
 
@@ -65,13 +73,13 @@ async def test_a_commit_whose_reply_is_lost_is_applied_once(server):
     losses = [True]
     async with lossy_relay(server.port, losses) as url, opened(url) as store:
         first = commit(Put("a", b"1"), Add("n", used=1), expect={"a": ABSENT})
-        assert await store.commit(first) == Outcome(counts={"n": Count(1, 0)})
+        assert await store.commit(first) == CommitResult(counts={"n": Count(1, 0)})
         assert not losses
         losses += [True, True]
         second = commit(Add("n", used=1))
         with pytest.raises(StoreUnavailable):
             await store.commit(second)
-        assert await store.commit(second) == Outcome(counts={"n": Count(2, 0)})
+        assert await store.commit(second) == CommitResult(counts={"n": Count(2, 0)})
 
 
 async def test_a_restart_between_calls_goes_unnoticed(store, server):
@@ -94,7 +102,7 @@ async def test_a_redis_that_is_down_at_start_is_used_once_it_is_up(server):
         with pytest.raises(StoreUnavailable, match=f"127.0.0.1:{server.port}"):
             await store.get(["a"])
         server.start()
-        assert await store.commit(commit(Put("a", b"1"))) == Outcome()
+        assert await store.commit(commit(Put("a", b"1"))) == CommitResult()
 
 
 async def test_a_frozen_redis_fails_every_caller_and_is_used_again_later(store, server):
@@ -131,7 +139,7 @@ async def test_a_redis_that_cannot_write_changes_nothing(store, server, trouble,
     with pytest.raises(StoreUnavailable, match=cause):
         await store.commit(change)
     assert (await values(store, "a", "b"), await store.size("l")) == ([b"1", None], 1)
-    assert await store.commit(commit(expect={"b": ABSENT})) == Outcome()
+    assert await store.commit(commit(expect={"b": ABSENT})) == CommitResult()
     server.command(*remedy)
     await store.commit(change)
     assert await values(store, "a", "b") == [None, b"2"]

@@ -10,7 +10,7 @@ import pytest
 
 from proxy.store.format import FORMAT
 from proxy.store.open import open_store
-from proxy.store.protocol import Add, Count, Outcome, Put, StoreUnavailable, StoreUnusable
+from proxy.store.protocol import Add, CommitResult, Count, Put, StoreUnavailable, StoreUnusable
 from tests.store.commits import commit, values
 
 
@@ -90,10 +90,10 @@ async def test_another_writers_lock_delays_only_writes_and_not_for_ever(store, p
             await store.commit(commit(Put("a", b"0")))
         write = asyncio.create_task(store.commit(commit(Put("a", b"1"), durable=True)))
         await asyncio.sleep(0.02)
-        assert await store.commit(commit(expect={"a": 0, "b": 0})) == Outcome()
+        assert await store.commit(commit(expect={"a": 0, "b": 0})) == CommitResult()
         assert await values(store, "a") == [None]
         assert not write.done()
-    assert await write == Outcome()
+    assert await write == CommitResult()
 
 
 @pytest.mark.parametrize("seed", range(3))

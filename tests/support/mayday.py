@@ -148,7 +148,7 @@ class InProcess(Mayday):
         self.service = await Service(policy, only=self.only).start()
         self.guard = self.service.guard
         self.url, self.review_url = self.service.url, self.service.review_url
-        self.token = self.service.made_token or self.token
+        self.token = self.service.generated_token or self.token
         return self
 
     async def stop(self, seconds=0.2):

@@ -14,6 +14,6 @@ def demo(
     import asyncio
     import sys
 
-    from proxy.cli.demo.story import tell
+    from proxy.cli.demo.scenario import run_demo
 
-    asyncio.run(tell(float(sys.stdout.isatty()) if pace is None else pace))
+    asyncio.run(run_demo(float(sys.stdout.isatty()) if pace is None else pace))

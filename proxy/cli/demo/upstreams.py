@@ -9,7 +9,7 @@ from typing import Any
 from aiohttp import web
 
 
-class Upstreams:
+class ScriptedUpstreams:
     def __init__(self) -> None:
         self.url = ""
         self.account_locked = True

@@ -1,19 +1,22 @@
-"""From a page's form to a decision, and back to the page that says what was done."""
+"""Parsing the inbox's queries and decision forms."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 from urllib.parse import urlencode
 
 from pydantic import ConfigDict, Field
 
 from proxy.core.decisions import Order
 from proxy.core.problems import Refusal
-from proxy.review.inputs import BODIES, SignalFilter
-from proxy.review.routes import Ask, parsed
+from proxy.core.validation import validate
+from proxy.review.inputs import DECISION_BODIES, SignalFilter
+from proxy.review.routes import ReviewerRequest
 
-_MAPS = ("budget", "answers")
+Item = TypeVar("Item")
+
+_DICT_FIELDS = ("budget", "answers")
 
 
-class View(SignalFilter):
+class ListQuery(SignalFilter):
     """A list page's query. Links from chat and mail gain parameters, which are ignored."""
 
     model_config = ConfigDict(extra="ignore")
@@ -28,30 +31,35 @@ class View(SignalFilter):
     def filters(self) -> dict[str, str]:
         return self.model_dump(include=set(SignalFilter.model_fields), exclude_none=True)
 
+    def paginate(self, items: list[Item], size: int) -> tuple[list[Item], bool]:
+        """This page's items, and whether there is a next page."""
+        end = self.page * size
+        return items[end - size : end], len(items) > end
+
     def link(self, path: str, **more: Any) -> str:
         query = {name: value for name, value in (self.filters | more).items() if value is not None}
         return f"{path}?{urlencode(query)}" if query else path
 
 
-def order_of(ask: Ask, form: dict[str, str]) -> Order:
+def parse_decision_form(req: ReviewerRequest, form: dict[str, str]) -> Order:
     """One form serves all five buttons, so the fields of the other decisions are dropped."""
-    decision = next((name for name in BODIES if name == ask["decision"]), None)
+    decision = next((name for name in DECISION_BODIES if name == req["decision"]), None)
     if decision is None:
-        raise Refusal("not-found", f"The decisions are: {', '.join(BODIES)}.")
-    given: dict[str, Any] = {name: text for name, text in form.items() if name not in _MAPS}
+        raise Refusal("not-found", f"The decisions are: {', '.join(DECISION_BODIES)}.")
+    given: dict[str, Any] = {name: text for name, text in form.items() if name not in _DICT_FIELDS}
     for name, text in form.items():
         group, dot, key = name.partition(".")
-        if dot and group in _MAPS:
+        if dot and group in _DICT_FIELDS:
             given.setdefault(group, {})[key] = text
         elif dot and group == "chosen":  # an answer that is typed in wins over an option
             given.setdefault("answers", {}).setdefault(key, text)
-    if "for" in ask.request.query:
-        given["for"] = ask.request.query["for"]
+    if "for" in req.http.query:
+        given["for"] = req.http.query["for"]
     if decision != "close":
         given.pop("reason", None)
-    if decision == "ack":  # which is right whatever has changed
+    if decision == "ack":  # an ack is valid even if the signal has changed
         given.pop("version", None)
-    body = BODIES[decision]
+    body = DECISION_BODIES[decision]
     takes = {field.alias or name for name, field in body.model_fields.items()}
     fields = {name: value for name, value in given.items() if name in takes}
-    return parsed(body, fields).order(decision, ask.access.name)
+    return validate(body, fields).to_order(decision, req.access.name)

@@ -9,45 +9,45 @@ from proxy.core.runs import Pauses
 from proxy.guard import keys
 from proxy.guard.reports import spent
 from proxy.review import actions
-from proxy.review.inbox.forms import View
-from proxy.review.routes import Ask, Routes
+from proxy.review.inbox.forms import ListQuery
+from proxy.review.routes import ReviewerRequest, Routes
 
 DAYS = 30
-TENANTS_SHOWN = 10
+PAGE_SIZE = 10
 
 routes = Routes()
 
 
-class SpendView(View):
+class SpendQuery(ListQuery):
     unit: Dimension | None = None
 
 
 @routes.page("/spend", nav="Spend")
-async def spend_page(ask: Ask) -> web.Response:
-    ask.access.need_all_routes()
-    view = ask.query(SpendView)
-    ask.access.within(view.tenant)
-    tenants = await actions.tenants_of(ask)
+async def spend_page(req: ReviewerRequest) -> web.Response:
+    req.access.require_all_routes()
+    view = req.query(SpendQuery)
+    req.access.tenant_scope(view.tenant)
+    tenants = await actions.visible_tenants(req)
     chosen = [tenant for tenant in tenants if view.tenant in (None, tenant)]
-    shown = chosen[(view.page - 1) * TENANTS_SHOWN : view.page * TENANTS_SHOWN]
-    return ask.page(
+    shown, more = view.paginate(chosen, PAGE_SIZE)
+    return req.page(
         "spend.html",
         view=view,
         tenants=tenants,
-        cards=[await _card(ask, tenant, view.unit) for tenant in shown],
-        more=len(chosen) > view.page * TENANTS_SHOWN,
+        cards=[await _card(req, tenant, view.unit) for tenant in shown],
+        more=more,
     )
 
 
-async def _card(ask: Ask, tenant: str, unit: Dimension | None) -> dict[str, Any]:
-    limits = ask.guard.policy.rules_for(tenant).budgets
+async def _card(req: ReviewerRequest, tenant: str, unit: Dimension | None) -> dict[str, Any]:
+    limits = req.guard.policy.rules_for(tenant).budgets
     in_dollars = getattr(limits.tenant.day, "usd", None) is not None
     unit = unit or ("usd" if in_dollars else "tokens")
-    pauses = await ask.guard.records.get(keys.pauses(tenant), Pauses)
+    pauses = await req.guard.records.get(keys.pauses(tenant), Pauses)
     return {
         "tenant": tenant,
-        "days": await spent.by_day(ask.guard, tenant, unit, DAYS),
-        "windows": await spent.against_limits(ask.guard, tenant),
+        "days": await spent.by_day(req.guard, tenant, unit, DAYS),
+        "windows": await spent.against_limits(req.guard, tenant),
         "warn_at": limits.warn_at,
         "paused_by": pauses.open[0].id if pauses and pauses.open else None,
     }

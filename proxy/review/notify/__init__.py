@@ -1,1 +1,1 @@
-"""Telling a signal's route of it: the message, the ways to send it, and the dead letters."""
+"""Notifications of signals: their content, their delivery, and the dead letters."""

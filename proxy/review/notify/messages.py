@@ -2,28 +2,24 @@
 
 from typing import Any
 
-from proxy.config.addresses import split_address
 from proxy.config.review import Admin
+from proxy.config.urls import local_url
 from proxy.core.redaction import excerpt, mask_addresses_in
 from proxy.core.signals import Signal, signal_view
 from proxy.guard.signals.outbox import News
 
-Packet = dict[str, Any]
+Payload = dict[str, Any]
 
-_LISTED_IN_SLACK = 10
+_MAX_SLACK_LINKS = 10
 
 
 def inbox_url(admin: Admin, served_at: str | None) -> str:
     """`served_at` is where this process serves reviewers, if it does."""
-    if admin.url:
-        return admin.url
-    host, port = split_address(served_at.removeprefix("http://") if served_at else admin.listen)
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return admin.url or local_url(served_at.removeprefix("http://") if served_at else admin.listen)
 
 
-def packet_of(signals: list[Signal], news: News, inbox: str) -> Packet:
-    """The first signal that still waits, as the API gives it, and a line for each of the group."""
+def build_payload(signals: list[Signal], news: News, inbox: str) -> Payload:
+    """The first unresolved signal as the API returns it, plus a short entry for each signal."""
     first = next((signal for signal in signals if signal.status != "resolved"), signals[0])
     group = [
         {
@@ -36,38 +32,38 @@ def packet_of(signals: list[Signal], news: News, inbox: str) -> Packet:
         for signal in signals
     ]
     more = {"event": f"signal.{news}", "url": f"{inbox}/signals/{first.id}", "group": group}
-    packet: Packet = mask_addresses_in(signal_view(first) | more)
-    return packet
+    payload: Payload = mask_addresses_in(signal_view(first) | more)
+    return payload
 
 
-def slack_message(packet: Packet) -> dict[str, Any]:
+def slack_message(payload: Payload) -> dict[str, Any]:
     """Agents' words go only into `plain_text`, where Slack makes no mention, link or markup."""
-    group, news = packet["group"], packet["event"].removeprefix("signal.")
+    group, news = payload["group"], payload["event"].removeprefix("signal.")
     many = f"{len(group):,} signals" if len(group) > 1 else "Signal"
-    title = f"{many} {news}: {packet['trigger']} ({packet['severity']})"
+    title = f"{many} {news}: {payload['trigger']} ({payload['severity']})"
     facts = {
-        "Tenant": packet["tenant_id"],
-        "Run": packet["run_id"],
-        "Goal": packet["goal"],
-        "Blocked": packet["blocked_step"],
-        "Last safe state": packet["last_safe_state"],
-        "Choices": ", ".join(packet["choices"]) or "none; it is resolved",
+        "Tenant": payload["tenant_id"],
+        "Run": payload["run_id"],
+        "Goal": payload["goal"],
+        "Blocked": payload["blocked_step"],
+        "Last safe state": payload["last_safe_state"],
+        "Choices": ", ".join(payload["choices"]) or "none; it is resolved",
     }
     lines = [f"{name}: {excerpt(value, 300)}" for name, value in facts.items() if value]
-    asked = [excerpt(question["text"], 300) for question in packet["questions"][:3]]
-    links = [f"<{_escaped(packet['url'])}|Open {packet['id']}>"]
-    others = [one for one in group if one["id"] != packet["id"]]
-    links += [f"<{_escaped(one['url'])}|{one['id']}>" for one in others[:_LISTED_IN_SLACK]]
-    if len(others) > _LISTED_IN_SLACK:
-        links.append(f"and {len(others) - _LISTED_IN_SLACK:,} more in the inbox")
+    asked = [excerpt(question["text"], 300) for question in payload["questions"][:3]]
+    links = [f"<{_escaped(payload['url'])}|Open {payload['id']}>"]
+    others = [one for one in group if one["id"] != payload["id"]]
+    links += [f"<{_escaped(one['url'])}|{one['id']}>" for one in others[:_MAX_SLACK_LINKS]]
+    if len(others) > _MAX_SLACK_LINKS:
+        links.append(f"and {len(others) - _MAX_SLACK_LINKS:,} more in the inbox")
     return {
-        "text": _escaped(f"Mayday: {title}. {packet['reason']} {packet['url']}"),
+        "text": _escaped(f"Mayday: {title}. {payload['reason']} {payload['url']}"),
         "mrkdwn": False,
         "parse": "none",
         "unfurl_links": False,
         "blocks": [
             {"type": "header", "text": _plain(title, 150)},
-            {"type": "section", "text": _plain("\n".join([packet["reason"], *asked]), 3000)},
+            {"type": "section", "text": _plain("\n".join([payload["reason"], *asked]), 3000)},
             {"type": "section", "text": _plain("\n".join(lines), 3000)},
             {"type": "section", "text": {"type": "mrkdwn", "text": "\n".join(links)[:3000]}},
         ],

@@ -11,12 +11,12 @@ from datetime import UTC, datetime
 import aiohttp
 
 from proxy.config.review import Destination, signing_key
-from proxy.review.notify.messages import Packet, slack_message
+from proxy.review.notify.messages import Payload, slack_message
 
-_ERROR_BYTES = 2000
+_MAX_ERROR_BYTES = 2000
 
 
-class NotSent(Exception):
+class DeliveryError(Exception):
     """Its message never holds the URL, which is a secret."""
 
     def __init__(self, cause: str, *, final: bool = False) -> None:
@@ -24,8 +24,8 @@ class NotSent(Exception):
         self.final = final
 
 
-async def send(http: aiohttp.ClientSession, to: Destination, id_: str, packet: Packet) -> None:
-    body = json.dumps(slack_message(packet) if to.slack else packet)
+async def send(http: aiohttp.ClientSession, to: Destination, id_: str, payload: Payload) -> None:
+    body = json.dumps(slack_message(payload) if to.slack else payload)
     try:
         async with asyncio.timeout(to.timeout):
             if to.command:
@@ -35,7 +35,7 @@ async def send(http: aiohttp.ClientSession, to: Destination, id_: str, packet: P
             elif to.webhook:
                 await _post(http, to.webhook, body, _signed(to.secret, id_, body))
     except TimeoutError:
-        raise NotSent(f"It did not finish within {to.timeout:g} s.") from None
+        raise DeliveryError(f"It did not finish within {to.timeout:g} s.") from None
 
 
 def _signed(secret: str | None, id_: str, body: str) -> dict[str, str]:
@@ -54,11 +54,11 @@ async def _post(http: aiohttp.ClientSession, url: str, body: str, headers: dict[
         async with http.post(url, data=body, headers=headers, allow_redirects=False) as response:
             status = response.status
     except aiohttp.ClientConnectorError as error:
-        raise NotSent(f"No connection: {error.strerror or type(error).__name__}.") from None
+        raise DeliveryError(f"No connection: {error.strerror or type(error).__name__}.") from None
     except (aiohttp.ClientError, OSError, ValueError) as error:
-        raise NotSent(f"No answer: {type(error).__name__}.") from None
+        raise DeliveryError(f"No answer: {type(error).__name__}.") from None
     if not 200 <= status < 300:
-        raise NotSent(f"It answered {status}.", final=status == 410)
+        raise DeliveryError(f"It answered {status}.", final=status == 410)
 
 
 async def _run(command: list[str], id_: str, body: str) -> None:
@@ -77,7 +77,7 @@ async def _run(command: list[str], id_: str, body: str) -> None:
             )
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
-            raise NotSent(f"{command[0]} could not be started: {cause}.") from None
+            raise DeliveryError(f"{command[0]} could not be started: {cause}.") from None
         try:
             status = await process.wait()
         except asyncio.CancelledError:
@@ -87,5 +87,5 @@ async def _run(command: list[str], id_: str, body: str) -> None:
             raise
         if status:
             errors.seek(0)
-            said = errors.read(_ERROR_BYTES).decode(errors="replace")
-            raise NotSent(f"{command[0]} ended with status {status}. {said}")
+            stderr = errors.read(_MAX_ERROR_BYTES).decode(errors="replace")
+            raise DeliveryError(f"{command[0]} ended with status {status}. {stderr}")

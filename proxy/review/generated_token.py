@@ -1,25 +1,25 @@
-"""The token that is made when the policy names no reviewer."""
+"""The token that is generated when the policy names no reviewer."""
 
 import fcntl
 import os
 import secrets
 from pathlib import Path
 
-from proxy.store.folder import OWN_FOLDER, make_folder
+from proxy.store.folder import STATE_FOLDER, make_folder
+from proxy.store.open import SQLITE_PREFIX
 
-_SQLITE = "sqlite:///"
 _NAME = "reviewer-token"
 
 
 def token_path(store_url: str) -> Path:
     """Beside the SQLite file, or else in .mayday/."""
-    if store_url.startswith(_SQLITE) and not store_url.endswith(":memory:"):
-        return Path(store_url.removeprefix(_SQLITE)).with_name(_NAME)
-    return OWN_FOLDER / _NAME
+    if store_url.startswith(SQLITE_PREFIX) and not store_url.endswith(":memory:"):
+        return Path(store_url.removeprefix(SQLITE_PREFIX)).with_name(_NAME)
+    return STATE_FOLDER / _NAME
 
 
-def kept_token(store_url: str) -> str:
-    """The one from an earlier start, or a new one. Raises OSError."""
+def load_or_generate_token(store_url: str) -> str:
+    """The token saved by an earlier start, or a new one. Raises OSError."""
     path = token_path(store_url)
     try:
         make_folder(path.parent)

@@ -16,14 +16,14 @@ from proxy.store.protocol import StoreUnavailable, StoreUnusable
 
 _TIMEOUT_SECONDS = 3.0
 _TIMER_SLACK_SECONDS = 0.25
-_BATCH = 256  # small enough that a healthy Redis answers all of it well within the timeout
+_MAX_BATCH = 256  # small enough that a healthy Redis answers all of it well within the timeout
 # Redis says these at a commit's first write, so there is nothing to undo.
-_TAKES_NO_WRITES = re.compile("maxmemory|MISCONF|read only replica")
+_WRITE_REFUSED = re.compile("maxmemory|MISCONF|read only replica")
 
 Command = tuple[Any, ...]  # of text, bytes and numbers
 
 
-class RedisLink:
+class RedisPipeline:
     """Commands that arrive while a batch is out form the next batch, and share one disk sync.
 
     A command whose reply is lost is sent once more, so each must be safe to repeat.
@@ -32,23 +32,23 @@ class RedisLink:
     def __init__(
         self,
         connection: AbstractConnection,
-        where: str,
-        greet: Callable[[AbstractConnection], Awaitable[None]],
+        label: str,
+        on_connect: Callable[[AbstractConnection], Awaitable[None]],
     ) -> None:
         self._connection = connection
-        self._where = where
-        self._greet = greet
+        self._label = label
+        self._on_connect = on_connect
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[tuple[bytes, asyncio.Future[Any]]] = deque()
-        self._sent = 0  # how many of the first that wait have been written to any connection
+        self._sent = 0  # how many commands at the head of the queue have been sent
         self._wake: asyncio.Future[None] = self._loop.create_future()
         self._closed = False
-        self._pump = self._loop.create_task(self._run(), name="redis")
+        self._task = self._loop.create_task(self._run(), name="redis")
 
-    def ask(self, command: Command) -> Awaitable[Any]:
+    def execute(self, command: Command) -> Awaitable[Any]:
         """The command is sent even if its caller is cancelled."""
         if self._closed:
-            raise StoreUnavailable(f"{self._where}: the store is closed")
+            raise StoreUnavailable(f"{self._label}: the store is closed")
         reply = self._loop.create_future()
         self._waiting.append((hiredis.pack_command(command), reply))
         if not self._wake.done():
@@ -56,11 +56,11 @@ class RedisLink:
         return reply
 
     async def close(self) -> None:
-        """What was asked before is still sent."""
+        """Commands already queued are still sent."""
         self._closed = True
         if not self._wake.done():
             self._wake.set_result(None)
-        await self._pump
+        await self._task
 
     async def _run(self) -> None:
         try:
@@ -106,8 +106,8 @@ class RedisLink:
         connection = self._connection
         if not connection.is_connected:
             await connection.connect()  # type: ignore[no-untyped-call]
-            await self._greet(connection)
-        batch = [command for command, _ in islice(self._waiting, _BATCH)]
+            await self._on_connect(connection)
+        batch = [command for command, _ in islice(self._waiting, _MAX_BATCH)]
         self._sent = max(self._sent, len(batch))
         await connection.send_packed_command(batch, check_health=False)
         demoted = False
@@ -130,18 +130,18 @@ class RedisLink:
         return self._waiting.popleft()[1]
 
     def _fail_next(self, cause: Exception) -> None:
-        may_have_run = self._sent > 0 and not _TAKES_NO_WRITES.search(str(cause))
+        may_have_run = self._sent > 0 and not _WRITE_REFUSED.search(str(cause))
         if not (reply := self._take_next()).done():
-            error = StoreUnavailable(self._explain(cause))
+            error = StoreUnavailable(self._error_message(cause))
             error.__cause__, error.may_have_arrived = cause, may_have_run
             reply.set_exception(error)
 
-    def _explain(self, cause: Exception) -> str:
+    def _error_message(self, cause: Exception) -> str:
         if isinstance(cause, StoreUnusable):
             return str(cause)
         if isinstance(cause, TimeoutError):
-            return f"{self._where}: no answer within {_TIMEOUT_SECONDS:g} seconds"
-        return f"{self._where}: {str(cause).partition(' script: ')[0]}"
+            return f"{self._label}: no answer within {_TIMEOUT_SECONDS:g} seconds"
+        return f"{self._label}: {str(cause).partition(' script: ')[0]}"
 
     async def _disconnect(self) -> None:
         with suppress(exceptions.RedisError, OSError):

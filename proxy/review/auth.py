@@ -1,4 +1,4 @@
-"""What every request meets first: the Host check, then a token or a session."""
+"""Authentication: the Host and Origin checks, then a bearer token or a session cookie."""
 
 import asyncio
 import hmac
@@ -12,18 +12,18 @@ from proxy.core.hosts import SESSION_COOKIE, Hosts
 from proxy.core.problems import Refusal
 from proxy.review import sessions
 from proxy.review.access import Access, Reviewers
-from proxy.review.routes import form_of
+from proxy.review.routes import read_form
 from proxy.review.throttle import Throttle
 
-_READS = ("GET", "HEAD")
-_SLOWED = "After several wrong tokens from this address, answers to it are slowed."
-_OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")  # a browser reads //host and /\host as another site
+_SAFE_METHODS = ("GET", "HEAD")
+_THROTTLED_NOTE = "After several wrong tokens from this address, answers to it are slowed."
+_LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")  # a browser reads //host and /\host as another site
 
 
-class Door:
-    """What follows from one policy."""
+class Authenticator:
+    """Built from one policy, and replaced when the policy is reloaded."""
 
-    def __init__(self, policy: Policy, made_token: str | None, throttle: Throttle) -> None:
+    def __init__(self, policy: Policy, generated_token: str | None, throttle: Throttle) -> None:
         self.policy = policy
         self._throttle = throttle
         hosts, origins = list(policy.allowed_hosts), list(policy.allowed_origins)
@@ -32,69 +32,69 @@ class Door:
             hosts.append(public.netloc)
             origins.append(f"{public.scheme}://{public.netloc}")
         self._hosts = Hosts(policy.admin.listen, hosts, origins)
-        self._reviewers = Reviewers(policy, made_token)
+        self._reviewers = Reviewers(policy, generated_token)
 
-    def check_sender(self, request: web.Request) -> None:
+    def check_host_and_origin(self, request: web.Request) -> None:
         host, origin = request.headers.get("Host"), request.headers.get("Origin")
         if fault := self._hosts.host_fault(host) or self._hosts.origin_fault(origin, host):
             raise Refusal("forbidden", fault)
 
-    async def identify(self, request: web.Request, now: float, is_page: bool) -> tuple[Access, str]:
+    async def authenticate(
+        self, request: web.Request, now: float, is_page: bool
+    ) -> tuple[Access, str]:
         """The reviewer, and the CSRF token of their session if they have one."""
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         delay = 0.0
         if scheme.lower() == "bearer" and token:
-            access = self._reviewers.with_token(token)
-            delay = await self._slow_down(request, access or token, now)
+            access = self._reviewers.find_by_token(token)
+            delay = await self._delay(request, access or token, now)
             if access:
                 return access, ""
         session = request.cookies.get(SESSION_COOKIE, "")
-        access = sessions.holder_of(session, self._reviewers, now)
-        if session:  # it is signed with a token, so a forged one is a guess at that
-            delay = await self._slow_down(request, access or session, now)
+        access = sessions.verify_session(session, self._reviewers, now)
+        if session:  # it is signed with a token, so a forged one counts as a wrong token
+            delay = await self._delay(request, access or session, now)
         # Another site can make a browser send its cookie, but can't read the CSRF token.
-        if access is None or not (is_page or request.method in _READS):
+        if access is None or not (is_page or request.method in _SAFE_METHODS):
             detail = "Send a reviewer's token as `Authorization: Bearer …`."
-            raise Refusal("unauthorized", f"{detail} {_SLOWED}" if delay else detail)
+            raise Refusal("unauthorized", f"{detail} {_THROTTLED_NOTE}" if delay else detail)
         csrf = sessions.csrf_token(access, session)
-        if request.method not in _READS:
-            given = (await form_of(request)).get("csrf", "")
+        if request.method not in _SAFE_METHODS:
+            given = (await read_form(request)).get("csrf", "")
             if not hmac.compare_digest(given.encode(), csrf.encode()):
                 raise Refusal("forbidden", "The form is not of this session. Load its page again.")
         return access, csrf
 
     async def sign_in(self, request: web.Request, now: float) -> web.Response:
-        form = await form_of(request)
-        onward = own_path(form.get("next", "/"))
-        access = self._reviewers.with_token(token := form.get("token", ""))
-        delay = await self._slow_down(request, access or token, now)
+        form = await read_form(request)
+        next_path = form["next"] if _LOCAL_PATH.fullmatch(form.get("next", "")) else "/"
+        access = self._reviewers.find_by_token(token := form.get("token", ""))
+        delay = await self._delay(request, access or token, now)
         if access is None:
-            return sign_in_page(onward, failed=True, slowed=_SLOWED if delay else "")
-        response = see_other(onward)
+            return sign_in_page(next_path, failed=True, slowed=_THROTTLED_NOTE if delay else "")
+        response = see_other(next_path)
         response.set_cookie(
             SESSION_COOKIE,
             sessions.new_session(access, now),
-            max_age=sessions.SECONDS,
+            max_age=sessions.LIFETIME_SECONDS,
             httponly=True,
             samesite="Lax",  # a link in a notification must open the signal
             secure=request.headers.get("Origin", "").startswith("https:"),
         )
         return response
 
-    async def _slow_down(self, request: web.Request, attempt: Access | str, now: float) -> float:
+    async def _delay(self, request: web.Request, attempt: Access | str, now: float) -> float:
         if delay := self._throttle.delay(request.remote, attempt, now):
             await asyncio.sleep(delay)
         return delay
 
 
-def sign_in_page(onward: str, *, failed: bool = False, slowed: str = "") -> web.Response:
+def sign_in_page(next_path: str, *, failed: bool = False, slowed: str = "") -> web.Response:
     from proxy.review.rendering import render_page
 
-    return render_page("sign_in.html", 401, ask=None, onward=onward, failed=failed, slowed=slowed)
-
-
-def own_path(path: str) -> str:
-    return path if _OWN_PATH.fullmatch(path) else "/"
+    return render_page(
+        "sign_in.html", 401, request=None, next_path=next_path, failed=failed, slowed=slowed
+    )
 
 
 def see_other(path: str) -> web.Response:

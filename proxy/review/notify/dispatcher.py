@@ -1,4 +1,4 @@
-"""The worker that sends whatever is due. Every process runs one, and each message is claimed."""
+"""Sends the notifications that are due. Every process does, so each one is claimed first."""
 
 import asyncio
 import logging
@@ -15,31 +15,31 @@ from proxy.guard.reports import reading
 from proxy.guard.signals import deliveries
 from proxy.guard.signals.deliveries import Delivery
 from proxy.guard.txn import decode
-from proxy.review.notify.messages import inbox_url, packet_of
-from proxy.review.notify.senders import NotSent, send
+from proxy.review.notify.messages import build_payload, inbox_url
+from proxy.review.notify.senders import DeliveryError, send
 from proxy.store.protocol import StoreUnavailable
 
-_MOST_AT_ONCE = 32  # for each route, so that one that hangs delays no other
-_IDLE_SECONDS = 5  # between looks for leftovers, while the policy has no `notify`
-_PAGE = 200
+_MAX_SENDS = 32  # for each route, so that one that hangs delays no other
+_IDLE_SECONDS = 5  # between polls for leftovers, while the policy has no `notify`
+_PAGE_SIZE = 200
 
 log = logging.getLogger(__name__)
 
 
-class Courier:
+class NotificationDispatcher:
     def __init__(self, guard: Guard, http: aiohttp.ClientSession, served_at: str | None) -> None:
         self._guard = guard
         self._http = http
         self._served_at = served_at
         self._sending: defaultdict[str, dict[str, asyncio.Task[None]]] = defaultdict(dict)
-        self._looked_at = 0.0
+        self._polled_at = 0.0
         self._stopping = False
 
-    async def make_round(self) -> None:
+    async def poll(self) -> None:
         guard = self._guard
-        if not guard.policy.notify and guard.clock() < self._looked_at + _IDLE_SECONDS:
+        if not guard.policy.notify and guard.clock() < self._polled_at + _IDLE_SECONDS:
             return
-        self._looked_at, more = guard.clock(), True
+        self._polled_at, more = guard.clock(), True
         while more:
             more = await deliveries.gather(guard)
             await self._send_due()
@@ -56,12 +56,12 @@ class Courier:
     async def _send_due(self) -> None:
         store, now = self._guard.store, self._guard.clock()
         after: reading.Mark | None = None
-        while page := await store.page(keys.DELIVERIES, limit=_PAGE, after=after, until=now):
+        while page := await store.page(keys.DELIVERIES, limit=_PAGE_SIZE, after=after, until=now):
             after = (page[-1].score, page[-1].record.key)
             for listed in page:
                 due = decode(listed.record.value, Delivery)
                 sending = self._sending[due.route]
-                if not (self._stopping or due.id in sending or len(sending) >= _MOST_AT_ONCE):
+                if not (self._stopping or due.id in sending or len(sending) >= _MAX_SENDS):
                     sending[due.id] = asyncio.create_task(self._deliver(due))
 
     async def _deliver(self, due: Delivery) -> None:
@@ -84,11 +84,11 @@ class Courier:
             return
         try:
             if route not in guard.policy.notify:
-                raise NotSent(f"The policy has no `notify.{route}`.")
+                raise DeliveryError(f"The policy has no `notify.{route}`.")
             inbox = inbox_url(guard.policy.admin, self._served_at)
-            packet = packet_of(signals, delivery.news, inbox)
-            await send(self._http, guard.policy.notify[route], delivery.id, packet)
-        except NotSent as error:
+            payload = build_payload(signals, delivery.news, inbox)
+            await send(self._http, guard.policy.notify[route], delivery.id, payload)
+        except DeliveryError as error:
             dead = await deliveries.failed(guard, delivery, began, str(error), final=error.final)
             outcome = "dead" if dead else "failed"
             log.log(
