@@ -14,7 +14,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from proxy.config.loader import load_policy, parse_policy
-from proxy.core.hosts import Hosts
+from proxy.core.hosts import HostAllowlist
 from proxy.store.open import open_store
 from tests.support.redis_server import RedisServer, free_port
 
@@ -107,10 +107,10 @@ def test_the_cluster_policy_agrees_with_the_services():
 @pytest.mark.parametrize("service", ["mayday", "mayday-review"])
 def test_the_cluster_policy_knows_a_service_by_each_of_its_names(service):
     policy = parse_policy(CLUSTER_POLICY, environ=SECRETS)
-    hosts = Hosts(policy.listen, policy.allowed_hosts, ())
+    hosts = HostAllowlist(policy.listen, policy.allowed_hosts, ())
     for suffix in ("", ".default", ".default.svc", ".default.svc.cluster.local"):
-        assert hosts.host_fault(f"{service}{suffix}:8787") is None
-    assert hosts.host_fault(f"{service}.example")
+        assert hosts.host_error(f"{service}{suffix}:8787") is None
+    assert hosts.host_error(f"{service}.example")
 
 
 @pytest.mark.parametrize(

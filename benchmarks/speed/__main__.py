@@ -32,7 +32,7 @@ def _names(known: Collection[str]) -> Callable[[str], list[str]]:
     return parse
 
 
-def parse_options() -> argparse.Namespace:
+def getopts() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     add = parser.add_argument
     for flag, known in (("--targets", _PROXIES), ("--work", WORKS), ("--scaling", SCALINGS)):
@@ -87,7 +87,7 @@ async def run(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    options = parse_options()
+    options = getopts()
     if sys.platform != "linux":
         sys.exit("The benchmark reads other processes' CPU clocks, which needs Linux.")
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

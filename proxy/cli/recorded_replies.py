@@ -11,7 +11,7 @@ from proxy.config.policy import Policy
 from proxy.config.vendors import contract_for, contract_named
 from proxy.core.effects import effect_of
 from proxy.core.errors import BadInput
-from proxy.core.routes import HttpReply, Verdict, bound_wait, classify_http
+from proxy.core.routes import HttpReply, Verdict, classify_http, limit_wait
 from proxy.wire.http import ToolRequest, read_request
 from proxy.wire.http_bodies import read_body
 
@@ -49,7 +49,7 @@ def classify_case(line: dict[str, Any], policy: Policy, now: float) -> Verdict:
     request.http.writes = not is_read
     response = case.response
     reply = HttpReply(response.status, _headers(response.headers), _bytes(response.body))
-    return bound_wait(classify_http(request.http, reply, contract, now), rules.wait.longest)
+    return limit_wait(classify_http(request.http, reply, contract, now), rules.wait.longest)
 
 
 def _request(case: _Case, policy: Policy) -> tuple[ToolRequest, Contract | None]:

@@ -4,8 +4,8 @@ import logging
 import time
 
 from proxy.cli.settings import Settings
+from proxy.config.errors import PolicyError
 from proxy.config.policy import Policy
-from proxy.config.problems import PolicyError
 from proxy.core.redaction import remember_secrets
 
 WATCH_SECONDS = 1

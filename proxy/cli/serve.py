@@ -42,7 +42,7 @@ def serve(
     from proxy.cli.process import run
     from proxy.cli.settings import Settings, Side
     from proxy.cli.sockets import ListenError, bind
-    from proxy.config.problems import PolicyError
+    from proxy.config.errors import PolicyError
 
     side = cast("Side | None", only)
     settings = Settings(policy_path(config), listen, admin_listen, store, side)

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from proxy.config.addresses import checked_listen, checked_store_url, overlap
+from proxy.config.addresses import checked_listen, checked_store_url, same_socket
+from proxy.config.errors import Issue, PolicyError, SourceLocation
 from proxy.config.loader import check_exposure, load_policy
 from proxy.config.policy import Policy
-from proxy.config.problems import Place, PolicyError, Problem
 
 Side = Literal["agents", "review"]
 
@@ -53,14 +53,14 @@ class Settings:
                 if value is not None:
                     check(value)
             except ValueError as error:
-                raise PolicyError([Problem(Place(option), str(error))]) from None
+                raise PolicyError([Issue(SourceLocation(option), str(error))]) from None
         listen = self.listen or policy.listen
         admin = policy.admin.model_copy(update={"listen": self.admin_listen or policy.admin.listen})
         if self.only != "review":
             check_exposure(policy, listen)
-        if not self.only and overlap(listen, admin.listen):
+        if not self.only and same_socket(listen, admin.listen):
             cause = "agents and reviewers need different ports"
-            raise PolicyError([Problem(Place("--listen and --admin-listen"), cause)])
+            raise PolicyError([Issue(SourceLocation("--listen and --admin-listen"), cause)])
         changes = {"listen": listen, "admin": admin, "store": self.store or policy.store}
         return policy.model_copy(update=changes)
 

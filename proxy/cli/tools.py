@@ -30,9 +30,9 @@ def tools(file: ToolsFile, policy: PolicyOption = None, as_json: JsonOption = Fa
 
 def _parse_tool(line: dict[str, Any], where: str) -> "ToolUse":
     from proxy.core.calls import ToolUse
-    from proxy.core.documents import parse_exact
     from proxy.core.effects.names import bare_name
     from proxy.core.errors import BadInput
+    from proxy.core.json import parse_exact
 
     name, description = line.get("name"), line.get("description") or ""
     if not isinstance(name, str) or not name.strip():

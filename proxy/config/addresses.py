@@ -15,20 +15,20 @@ def split_address(listen: str) -> tuple[str, int]:
     host, port = match["ipv6"] or match["host"], int(match["port"])
     if port > 65535:
         raise ValueError("the port must be between 0 and 65535")
-    if (match["ipv6"] or host.replace(".", "").isdigit()) and _ip(host) is None:
+    if (match["ipv6"] or host.replace(".", "").isdigit()) and parse_ip(host) is None:
         raise ValueError("the host is not a valid IP address")
     return host, port
 
 
 def is_loopback(host: str) -> bool:
     """Judged as written: a name other than `localhost` may resolve to anything."""
-    address = _ip(host.strip("[]"))
+    address = parse_ip(host.strip("[]"))
     if address is None:
         return host.lower().removesuffix(".") == "localhost"
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-def overlap(first: str, second: str) -> bool:
+def same_socket(first: str, second: str) -> bool:
     """Whether two listeners would ask for the same socket."""
     (host, port), (other_host, other_port) = split_address(first), split_address(second)
     hosts = {"127.0.0.1" if name == "localhost" else name for name in (host, other_host)}
@@ -71,7 +71,7 @@ def _split_url(url: str) -> SplitResult:
     return parts
 
 
-def _ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+def parse_ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         return ipaddress.ip_address(host)
     except ValueError:

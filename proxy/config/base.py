@@ -1,9 +1,9 @@
 """What every block of the policy shares."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 Action = Literal["pause", "block", "notify", "ignore"]
 Severity = Literal["low", "medium", "high", "critical"]
@@ -25,6 +25,25 @@ class Block(BaseModel):
 
 class Trigger(Block):
     action: Action = Field("pause", description="What happens when the rule fires.")
+
+
+def parsed_by(parse: Callable[[str], object]) -> AfterValidator:
+    """Keeps a string as written, unless `parse` raises ValueError for it."""
+
+    def check(text: str) -> str:
+        parse(text)
+        return text
+
+    return AfterValidator(check)
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def string_list(value: str | list[str] | None) -> list[str]:
+    """A key that takes one string, several or none, as a list."""
+    return [value] if isinstance(value, str) else value or []
 
 
 def walk(

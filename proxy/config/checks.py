@@ -1,15 +1,14 @@
-"""What can only be checked with the whole policy in view."""
+"""Validation that needs the whole policy, not just one block."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import get_args
 
-from proxy.config.addresses import is_loopback, overlap, split_address
-from proxy.config.base import SignalType, walk
-from proxy.config.gates import listed
+from proxy.config.addresses import is_loopback, same_socket, split_address
+from proxy.config.base import SignalType, string_list, walk
+from proxy.config.errors import KeyPath, suggestion
 from proxy.config.policy import Policy
-from proxy.config.problems import KeyPath, suggestion
 from proxy.config.review import RoutingRow
 from proxy.config.rules import Triggers
 from proxy.config.vendors import shipped_names
@@ -34,21 +33,21 @@ TRIGGERS = (
     "manual",
 )
 
-Faults = Iterator[tuple[KeyPath, str]]
+Errors = Iterator[tuple[KeyPath, str]]
 
 
-def cross_check(policy: Policy) -> Faults:
-    yield from _listeners(policy)
-    yield from exposure(policy, policy.listen)
-    yield from _keys(policy)
-    yield from _contract_names(policy)
-    yield from _routes(policy)
-    yield from _routing_conditions(policy)
-    yield from _reviewers(policy)
-    yield from _judgment(policy)
+def cross_check(policy: Policy) -> Errors:
+    yield from _check_listeners(policy)
+    yield from check_keyless(policy, policy.listen)
+    yield from _check_keys(policy)
+    yield from _check_contract_names(policy)
+    yield from _check_routes(policy)
+    yield from _check_routing(policy)
+    yield from _check_reviewers(policy)
+    yield from _check_judgment(policy)
 
 
-def exposure(policy: Policy, listen: str) -> Faults:
+def check_keyless(policy: Policy, listen: str) -> Errors:
     """Off loopback, anyone who reaches the port can spend a keyless tenant's budget."""
     if is_loopback(split_address(listen)[0]):
         return
@@ -62,13 +61,13 @@ def exposure(policy: Policy, listen: str) -> Faults:
             yield ("tenants", name), f"{danger} this tenant has no key; give it `keys`, {remedy}"
 
 
-def _listeners(policy: Policy) -> Faults:
-    if overlap(policy.listen, policy.admin.listen):
+def _check_listeners(policy: Policy) -> Errors:
+    if same_socket(policy.listen, policy.admin.listen):
         path = ("admin", "listen") if "listen" in policy.admin.model_fields_set else ("listen",)
         yield path, "agents and reviewers need different ports: see `listen` and `admin.listen`"
 
 
-def _keys(policy: Policy) -> Faults:
+def _check_keys(policy: Policy) -> Errors:
     reviewers = {reviewer.token: name for name, reviewer in policy.admin.reviewers.items()}
     owners: dict[str, str] = {}
     for name, tenant in policy.tenants.items():
@@ -81,15 +80,15 @@ def _keys(policy: Policy) -> Faults:
                 yield path, f"{cause}, so an agent could approve its own calls"
 
 
-def _contract_names(policy: Policy) -> Faults:
+def _check_contract_names(policy: Policy) -> Errors:
     known = dict.fromkeys([*policy.contracts, *shipped_names()])
     for path, value in walk(policy, {"upstreams", "defaults", "tenants"}):
-        names_one = path[::2] == ("upstreams", "contract") or path[-3:-1] == ("tools", "contracts")
-        if names_one and isinstance(value, str) and value not in known:
+        is_name = path[::2] == ("upstreams", "contract") or path[-3:-1] == ("tools", "contracts")
+        if is_name and isinstance(value, str) and value not in known:
             yield path, f"unknown contract; {suggestion(value, known)}"
 
 
-def _routes(policy: Policy) -> Faults:
+def _check_routes(policy: Policy) -> Errors:
     routes = dict.fromkeys([*BUILT_IN_ROUTES, *policy.notify])
     used = set(BUILT_IN_ROUTES)
     # A contract's `route` is another thing: what to do about a reply.
@@ -105,17 +104,17 @@ def _routes(policy: Policy) -> Faults:
             yield ("notify", name), f"no signal is routed here; did you mean `{meant[0]}`?"
 
 
-def _routing_conditions(policy: Policy) -> Faults:
-    """A row that can never fit would send its signals to someone else, and say nothing."""
+def _check_routing(policy: Policy) -> Errors:
+    """A row that can never match would silently send its signals elsewhere."""
     for path, row in walk(policy, {"defaults", "tenants"}):
         if isinstance(row, RoutingRow):
             for key, names in (("trigger", TRIGGERS), ("type", get_args(SignalType))):
-                for glob in listed(getattr(row, key) or []):
+                for glob in string_list(getattr(row, key) or []):
                     if not any(fnmatchcase(name, glob.lower()) for name in names):
                         yield (*path, key), f"matches no signal's {key}; {suggestion(glob, names)}"
 
 
-def _reviewers(policy: Policy) -> Faults:
+def _check_reviewers(policy: Policy) -> Errors:
     routes = dict.fromkeys([*BUILT_IN_ROUTES, *policy.notify])
     owners: dict[str, str] = {}
     for name, reviewer in policy.admin.reviewers.items():
@@ -129,7 +128,7 @@ def _reviewers(policy: Policy) -> Faults:
                 yield (*path, "routes", index), f"unknown route; {suggestion(route, routes)}"
 
 
-def _judgment(policy: Policy) -> Faults:
+def _check_judgment(policy: Policy) -> Errors:
     models = [name for name, upstream in policy.upstreams.items() if upstream.kind == "model"]
     if policy.judgment and (name := policy.judgment.upstream) not in models:
         yield ("judgment", "upstream"), f"not a model upstream; {suggestion(name, models)}"

@@ -9,13 +9,13 @@ from urllib.parse import unquote
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from proxy.config import places
-from proxy.config.base import Block
+from proxy.config.base import Block, as_list, parsed_by
+from proxy.config.selectors import PLACEHOLDER, code_pattern, parse_selector, request_pattern
 
 SHIPPED = Path(__file__).with_name("shipped")
 
-# The five routes, and finer names for them. `proxy.core.routes.outcomes` says what each means.
-Outcome = Literal[
+# The five routes, and finer names for them. `proxy.core.routes.categories` says what each means.
+Category = Literal[
     "ok",
     "repair",
     "missing",
@@ -32,7 +32,7 @@ Outcome = Literal[
     "uncertain",
     "timeout",
 ]
-CodeOutcome = Outcome | Literal["by_status"]
+CodeCategory = Category | Literal["by_status"]
 Scalar = str | bool | int | float | None
 Conditions = dict[str, list[Scalar]]
 
@@ -42,25 +42,16 @@ def shipped_files() -> dict[str, Path]:
     return {file.stem: file for file in sorted(SHIPPED.glob("*.yaml"))}
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
-def _checked_place(text: str) -> str:
-    places.place(text)
-    return text
-
-
-def _spelled_out(value: Any) -> Any:
-    """Bare strings are a `request`, and a single value is a list of one."""
-    if value and all(isinstance(one, str) for one in _listed(value)):
-        return {"request": _listed(value)}
+def _expanded(value: Any) -> Any:
+    """Expand shorthands: bare strings are a `request`, and a single value is a list of one."""
+    if value and all(isinstance(one, str) for one in as_list(value)):
+        return {"request": as_list(value)}
     if not isinstance(value, dict):
         return value
     for key, wanted in value.items():
-        if any(isinstance(one, dict | list) for one in _listed(wanted)):
+        if any(isinstance(one, dict | list) for one in as_list(wanted)):
             raise ValueError(f"{key} takes a value or a list of values")
-    return {key: _listed(wanted) for key, wanted in value.items()}
+    return {key: as_list(wanted) for key, wanted in value.items()}
 
 
 def _checked_conditions(conditions: Conditions) -> Conditions:
@@ -69,7 +60,7 @@ def _checked_conditions(conditions: Conditions) -> Conditions:
     for key, wanted in conditions.items():
         if key == "request":
             for pattern in wanted:
-                places.request_pattern(str(pattern))
+                request_pattern(str(pattern))
         elif key == "status":
             if not all(re.fullmatch(r"[1-5](\d\d|xx)", str(status)) for status in wanted):
                 raise ValueError(f"a status is written 404 or 4xx, not {wanted}")
@@ -77,12 +68,12 @@ def _checked_conditions(conditions: Conditions) -> Conditions:
             if not set(wanted) <= {"read", "write"}:
                 raise ValueError(f"effect is read or write, not {wanted}")
         elif key != "code":
-            places.place(key)
+            parse_selector(key)
     # Conditions on the body go last, so that most replies are never parsed.
     return dict(sorted(conditions.items(), key=lambda item: item[0].startswith(("$", "code"))))
 
 
-def _about_the_request(conditions: Conditions) -> Conditions:
+def _checked_request_only(conditions: Conditions) -> Conditions:
     for key in conditions:
         if not key.startswith("request"):
             raise ValueError(f"{key} is not known before the request is sent")
@@ -96,28 +87,31 @@ def _checked_argument(name: str) -> str:
 
 
 ArgumentName = Annotated[str, AfterValidator(_checked_argument)]
-Place = Annotated[str, AfterValidator(_checked_place)]
-Places = Annotated[list[Place], BeforeValidator(_listed)]
-Texts = Annotated[list[str], BeforeValidator(_listed)]
-Match = Annotated[Conditions, BeforeValidator(_spelled_out), AfterValidator(_checked_conditions)]
-Matches = Annotated[list[Match], BeforeValidator(_listed)]
+SelectorText = Annotated[str, parsed_by(parse_selector)]
+Selectors = Annotated[list[SelectorText], BeforeValidator(as_list)]
+Regex = Annotated[str, parsed_by(code_pattern)]
+Texts = Annotated[list[str], BeforeValidator(as_list)]
+Match = Annotated[Conditions, BeforeValidator(_expanded), AfterValidator(_checked_conditions)]
+Matches = Annotated[list[Match], BeforeValidator(as_list)]
 Requests = Annotated[
-    list[Annotated[Match, AfterValidator(_about_the_request)]], BeforeValidator(_listed)
+    list[Annotated[Match, AfterValidator(_checked_request_only)]], BeforeValidator(as_list)
 ]
 
 
 class Rule(Block):
     when: Match = Field(description="Conditions that must all hold.")
-    route: Outcome = Field(description="The route, or a finer name for it.")
+    route: Category = Field(description="The route, or a finer name for it.")
     why: str | None = Field(None, description="One sentence for the agent and the reviewer.")
 
 
 class Batch(Block):
     when: Match | None = Field(None, description="The requests or replies that are such a batch.")
-    failed: Places = Field(description="Where the items that failed stand.")
-    completed: Places = Field([], description="Where the ids of the items that worked stand.")
-    code: Places = Field([], description="Where a failed item's code or status stands within it.")
-    route: Outcome = Field("inspect", description="When every item failed, with no known code.")
+    failed: Selectors = Field(description="Where the items that failed stand.")
+    completed: Selectors = Field([], description="Where the ids of the items that worked stand.")
+    code: Selectors = Field(
+        [], description="Where a failed item's code or status stands within it."
+    )
+    route: Category = Field("inspect", description="When every item failed, with no known code.")
 
 
 class LookupRule(Block):
@@ -127,14 +121,14 @@ class LookupRule(Block):
     absent: Match | None = Field(None, description="It was not. Default: a 404 or 410.")
 
     @model_validator(mode="after")
-    def _can_be_filled(self) -> Self:
-        segments = places.request_pattern(self.request).groupindex
-        for hole in places.HOLE.findall(self.get):
-            if hole.startswith("request."):
-                places.place(hole)
-            elif hole not in segments:
+    def _check_placeholders(self) -> Self:
+        segments = request_pattern(self.request).groupindex
+        for placeholder in PLACEHOLDER.findall(self.get):
+            if placeholder.startswith("request."):
+                parse_selector(placeholder)
+            elif placeholder not in segments:
                 raise ValueError(
-                    f"{{{hole}}} is neither a {{name}} in `request` nor a place such as "
+                    f"{{{placeholder}}} is neither a {{name}} in `request` nor a place such as "
                     "{request.body.id}"
                 )
         path = self.get.partition("?")[0]
@@ -154,23 +148,25 @@ class Contract(Block):
     reads: Requests = Field([], description='Tool names or "METHOD /path" that change nothing.')
     writes: Requests = Field([], description="Those that do, whatever their method or name.")
     rpc: Requests = Field([], description="Those that write by any method, unless in `reads`.")
-    idempotency_key: Places = Field([], description="Where a key that the API honours stands.")
-    identity: Annotated[list[ArgumentName], BeforeValidator(_listed)] = Field(
+    idempotency_key: Selectors = Field([], description="Where a key that the API honours stands.")
+    identity: Annotated[list[ArgumentName], BeforeValidator(as_list)] = Field(
         [], description="The arguments that make two writes the same, however else they differ."
     )
     failed_when: Matches = Field([], description="What marks a failure inside a 2xx or a result.")
-    code: Places = Field([], description="Where the error code stands, most specific first.")
-    code_pattern: str | None = Field(None, description="A regex whose group cuts the code out.")
-    codes: dict[CodeOutcome, Annotated[list[str | int], BeforeValidator(_listed)]] = Field(
+    code: Selectors = Field([], description="Where the error code stands, most specific first.")
+    code_pattern: Regex | None = Field(None, description="A regex whose group cuts the code out.")
+    codes: dict[CodeCategory, Annotated[list[str | int], BeforeValidator(as_list)]] = Field(
         {}, description="The codes, or globs over them, that take each route."
     )
     rules: list[Rule] = Field([], description="Tried in order, before batches and codes.")
     batches: list[Batch] = Field([], description="Replies that report on each item.")
     lookups: list[LookupRule] = Field([], description="How to learn whether a write was applied.")
-    message: Places = Field([], description="Where the error's text stands. It is never routed on.")
-    fields: Places = Field([], description="Where the names of the fields at fault stand.")
-    operation_id: Places = Field([], description="Where the operation's id stands.")
-    retry_after: Places = Field([], description="Where the seconds to wait stand.")
+    message: Selectors = Field(
+        [], description="Where the error's text stands. It is never routed on."
+    )
+    fields: Selectors = Field([], description="Where the names of the fields at fault stand.")
+    operation_id: Selectors = Field([], description="Where the operation's id stands.")
+    retry_after: Selectors = Field([], description="Where the seconds to wait stand.")
 
     _name: str = "contract"
 
@@ -178,10 +174,10 @@ class Contract(Block):
     def name(self) -> str:
         return self._name
 
-    def outcome_of(self, code: str) -> CodeOutcome | None:
+    def category_of(self, code: str) -> CodeCategory | None:
         folded = code.lower()
-        globbed = (outcome for glob, outcome in self._globs if fnmatchcase(folded, glob))
-        return self._outcomes.get(folded) or next(globbed, None)
+        globbed = (category for glob, category in self._globs if fnmatchcase(folded, glob))
+        return self._categories.get(folded) or next(globbed, None)
 
     def named(self, name: str, base: "Contract | None" = None) -> "Contract":
         """A copy that knows its name, with everything of its own tried before `base`'s."""
@@ -191,21 +187,21 @@ class Contract(Block):
                 if isinstance(own, list):
                     values[key] = own + getattr(base, key)
             values["code_pattern"] = self.code_pattern or base.code_pattern
-            values["codes"] = {outcome: list(codes) for outcome, codes in self.codes.items()}
-            for code, outcome in base._outcomes.items():
-                if self.outcome_of(code) is None:
-                    values["codes"].setdefault(outcome, []).append(code)
+            values["codes"] = {category: list(codes) for category, codes in self.codes.items()}
+            for code, category in base._categories.items():
+                if self.category_of(code) is None:
+                    values["codes"].setdefault(category, []).append(code)
         copy = Contract.model_construct(**values)
         copy._name = name
         return copy
 
     @cached_property
-    def _outcomes(self) -> dict[str, CodeOutcome]:
+    def _categories(self) -> dict[str, CodeCategory]:
         return {str(code).lower(): route for route, codes in self.codes.items() for code in codes}
 
     @cached_property
-    def _globs(self) -> list[tuple[str, CodeOutcome]]:
-        return [(code, outcome) for code, outcome in self._outcomes.items() if "*" in code]
+    def _globs(self) -> list[tuple[str, CodeCategory]]:
+        return [(code, category) for code, category in self._categories.items() if "*" in code]
 
     @field_validator("extends")
     @classmethod
@@ -214,33 +210,26 @@ class Contract(Block):
             raise ValueError(f"{name!r} is not one of {', '.join(shipped_files())}")
         return name
 
-    @field_validator("code_pattern")
-    @classmethod
-    def _compiles(cls, pattern: str | None) -> str | None:
-        if pattern is not None:
-            places.code_pattern(pattern)
-        return pattern
-
     @field_validator("idempotency_key")
     @classmethod
-    def _is_sent(cls, given: list[str]) -> list[str]:
-        if not all(place.startswith("request.") for place in given):
+    def _check_in_request(cls, given: list[str]) -> list[str]:
+        if not all(text.startswith("request.") for text in given):
             raise ValueError("the key stands in the request, as in request.header.Idempotency-Key")
         return given
 
     @field_validator("codes", mode="before")
     @classmethod
     def _known_routes(cls, codes: Any) -> Any:
-        known = (*get_args(Outcome), "by_status")
+        known = (*get_args(Category), "by_status")
         for route in codes if isinstance(codes, dict) else ():
             if route not in known:
                 raise ValueError(f"{route!r} is not a route. Use one of {', '.join(known)}")
         return codes
 
     @model_validator(mode="after")
-    def _one_route_a_code(self) -> Self:
-        for outcome, codes in self.codes.items():
+    def _check_codes_unique(self) -> Self:
+        for category, codes in self.codes.items():
             for code in codes:
-                if (other := self._outcomes[str(code).lower()]) != outcome:
-                    raise ValueError(f"the code {code} is under both {outcome} and {other}")
+                if (other := self._categories[str(code).lower()]) != category:
+                    raise ValueError(f"the code {code} is under both {category} and {other}")
         return self

@@ -1,36 +1,17 @@
 """Gates: rules that judge a call before it runs."""
 
-from functools import lru_cache
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from proxy.config.base import Block, Severity, Trigger
-
-
-@lru_cache(maxsize=1024)
-def compiled(pattern: str) -> Any:
-    """A user's pattern in RE2, which takes linear time on any text."""
-    import re2
-
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        return re2.compile(pattern.encode(), options)
-    except re2.error as error:
-        cause = error.args[0].decode(errors="replace")
-        raise ValueError(f"not a valid RE2 pattern: {cause}") from None
-
-
-def _valid_pattern(pattern: str) -> str:
-    compiled(pattern)
-    return pattern
+from proxy.config.base import Block, Severity, Trigger, parsed_by, string_list
+from proxy.config.patterns import compile_re2
 
 
 def _valid_path_globs(globs: str | list[str]) -> str | list[str]:
     from wcmatch import glob
 
-    for pattern in listed(globs):
+    for pattern in string_list(globs):
         if pattern.startswith("!"):
             raise ValueError(f"{pattern!r}: a path glob can't be negated")
         try:
@@ -46,14 +27,9 @@ def _with_operator(value: Any) -> Any:
     return {"in": value} if isinstance(value, list) else {"eq": value}
 
 
-def listed(value: str | list[str] | None) -> list[str]:
-    """A key that takes one value or several, as a list."""
-    return [value] if isinstance(value, str) else value or []
-
-
 Text = Annotated[str, Field(pattern=r"\S")]
 OneOrMore = Text | Annotated[list[Text], Field(min_length=1)]
-Pattern = Annotated[str, Field(min_length=1), AfterValidator(_valid_pattern)]
+Pattern = Annotated[str, Field(min_length=1), parsed_by(compile_re2)]
 Scalar = bool | int | float | str | None
 Bound = int | float
 
@@ -102,7 +78,7 @@ class Measure(Block):
     def _is_complete(self) -> Self:
         if (self.pattern is None) == (self.field is None):
             raise ValueError("give either pattern or field")
-        if self.pattern and not compiled(self.pattern).groups:
+        if self.pattern and not compile_re2(self.pattern).groups:
             raise ValueError("the pattern needs a group, in parentheses, around the number")
         if self.below is None and self.above is None:
             raise ValueError("give below or above")

@@ -8,11 +8,11 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from proxy.config.checks import cross_check, exposure
+from proxy.config.annotations import AcceptedTypes, types_of
+from proxy.config.checks import check_keyless, cross_check
+from proxy.config.errors import Issue, KeyPath, PolicyError, SourceLocation, suggestion
 from proxy.config.policy import Policy
-from proxy.config.problems import KeyPath, Place, PolicyError, Problem, suggestion
 from proxy.config.reader import Reader
-from proxy.config.shapes import Shape, shape_of
 from proxy.config.yaml_nodes import read_text
 
 __all__ = ["PolicyError", "check_exposure", "load_policy", "parse_policy"]
@@ -35,7 +35,7 @@ def load_policy(path: Path | None, environ: Mapping[str, str] = os.environ) -> P
     try:
         policy = parse_policy(read_text(path), str(path), environ, path.parent)
     except OSError as error:
-        problem = Problem(Place(str(path)), f"can't be read: {error.strerror}")
+        problem = Issue(SourceLocation(str(path)), f"can't be read: {error.strerror}")
         raise PolicyError([problem], [path]) from None
     except PolicyError as error:
         raise PolicyError(error.problems, [path, *error.files]) from None
@@ -59,10 +59,10 @@ def parse_policy(
         found = list(_explain(error, reader))
     else:
         found = [_problem(reader, path, cause) for path, cause in cross_check(policy)]
-        found += _bad_merges(policy, reader)
+        found += _merge_problems(policy, reader)
     # An unset variable leaves a wrong value behind, which is not a second problem.
-    unread = {(problem.path, problem.place.file) for problem in reader.problems}
-    problems = reader.problems + [p for p in found if (p.path, p.place.file) not in unread]
+    reported = {(problem.path, problem.location.file) for problem in reader.problems}
+    problems = reader.problems + [p for p in found if (p.path, p.location.file) not in reported]
     if problems:
         raise PolicyError(problems, reader.files)
     policy.files.extend(dict.fromkeys(reader.files))
@@ -71,16 +71,18 @@ def parse_policy(
 
 def check_exposure(policy: Policy, listen: str) -> None:
     """Raise PolicyError unless the policy may be served at this address in place of its own."""
-    place = Place("--listen")
+    location = SourceLocation("--listen")
     try:
-        problems = [Problem(place, cause, path[1:]) for path, cause in exposure(policy, listen)]
+        problems = [
+            Issue(location, cause, path[1:]) for path, cause in check_keyless(policy, listen)
+        ]
     except ValueError as error:
-        problems = [Problem(place, str(error))]
+        problems = [Issue(location, str(error))]
     if problems:
         raise PolicyError(problems)
 
 
-def _bad_merges(policy: Policy, reader: Reader) -> Iterator[Problem]:
+def _merge_problems(policy: Policy, reader: Reader) -> Iterator[Issue]:
     for name in policy.tenants or ["default"]:
         tenant = policy.tenants.get(name)
         own = tenant.workflows if tenant else {}
@@ -96,18 +98,18 @@ def _bad_merges(policy: Policy, reader: Reader) -> Iterator[Problem]:
                 break
 
 
-def _explain(error: ValidationError, reader: Reader, under: KeyPath = ()) -> Iterator[Problem]:
+def _explain(error: ValidationError, reader: Reader, under: KeyPath = ()) -> Iterator[Issue]:
     found: dict[KeyPath, list[ErrorDetails]] = defaultdict(list)
     for details in error.errors(include_url=False):
-        found[_written_path(reader, (*under, *details["loc"]))].append(details)
+        found[_path_in_file(reader, (*under, *details["loc"]))].append(details)
     parents = {path[:depth] for path in found for depth in range(len(path))}
     for path, errors in found.items():
         # A value that may take several forms fails as each. Report the form that it has.
-        telling = [details for details in errors if not details["type"].endswith("_type")]
-        if not telling and path not in parents:
+        specific = [details for details in errors if not details["type"].endswith("_type")]
+        if not specific and path not in parents:
             causes = dict.fromkeys(_cause(details, path, reader) for details in errors)
             yield _problem(reader, path, ", or ".join(causes))
-        for details in telling:
+        for details in specific:
             yield _problem(reader, path, _cause(details, path, reader))
 
 
@@ -117,7 +119,7 @@ def _cause(details: ErrorDetails, path: KeyPath, reader: Reader) -> str:
         return f"unknown key; {_nearest_key(str(details['loc'][-1]), path[:-1], reader)}"
     if kind == "missing":
         return f"`{details['loc'][-1]}` is required"
-    if kind == "literal_error" and (words := reader.shapes.get(path, Shape()).words):
+    if kind == "literal_error" and (words := reader.accepted.get(path, AcceptedTypes()).words):
         return f"not a valid choice; {suggestion(str(given), words)}"
     cause = _EXPECTED.get(kind) or details["msg"].removeprefix("Value error, ")
     if kind == "value_error":  # a validator's own sentence may quote the value
@@ -128,24 +130,24 @@ def _cause(details: ErrorDetails, path: KeyPath, reader: Reader) -> str:
 
 def _nearest_key(key: str, parent: KeyPath, reader: Reader) -> str:
     """A right key in the wrong block is as common as a misspelt one."""
-    fields = reader.shapes.get(parent, Shape()).fields or {}
+    fields = reader.accepted.get(parent, AcceptedTypes()).fields or {}
     for name, annotation in fields.items():
-        if key in (shape_of(annotation).fields or ()):
+        if key in (types_of(annotation).fields or ()):
             if not (close := suggestion(key, fields)).endswith("?"):
                 return f"did you mean `{name}.{key}`?"
             return f"{close[:-1]} or `{name}.{key}`?"
     return suggestion(key, fields)
 
 
-def _written_path(reader: Reader, location: KeyPath) -> KeyPath:
+def _path_in_file(reader: Reader, location: KeyPath) -> KeyPath:
     """As much of a location as stands in the file; pydantic adds the names of union members."""
     path: KeyPath = ()
     for key in location:
-        if (*path, key) in reader.places:
+        if (*path, key) in reader.locations:
             path = (*path, key)
     return path
 
 
-def _problem(reader: Reader, path: KeyPath, cause: str) -> Problem:
-    place = reader.places[_written_path(reader, path)]
-    return Problem(place._replace(line=place.line or 1), cause, path)
+def _problem(reader: Reader, path: KeyPath, cause: str) -> Issue:
+    location = reader.locations[_path_in_file(reader, path)]
+    return Issue(location._replace(line=location.line or 1), cause, path)

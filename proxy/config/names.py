@@ -6,12 +6,12 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 RESERVED_UPSTREAMS = ("t", "r", "mayday", "healthz", "readyz")
-LONGEST_TENANT = 128
+MAX_TENANT = 128
 
 
 def checked_tenant_name(name: str) -> str:
-    if not 0 < len(name) <= LONGEST_TENANT or not name.isprintable() or "/" in name:
-        raise ValueError(f"a tenant's name is 1 to {LONGEST_TENANT} printable characters, no slash")
+    if not 0 < len(name) <= MAX_TENANT or not name.isprintable() or "/" in name:
+        raise ValueError(f"a tenant's name is 1 to {MAX_TENANT} printable characters, no slash")
     if name != name.strip() or name in (".", ".."):
         raise ValueError("a tenant's name can't be `.` or `..`, or start or end with a space")
     return name

@@ -151,7 +151,7 @@ class Policy(ReviewSettings):
 
     def rules_while_stopped(self, tenant: str, workflow: str | None) -> Rules:
         """For a workflow that was named during a stop, which it may tighten and not loosen."""
-        return _tightened(self.rules_for(tenant, workflow), [self.rules_for(tenant)])
+        return _strictest(self.rules_for(tenant, workflow), [self.rules_for(tenant)])
 
     def rules_unverified(self, tenant: str, workflow: str | None) -> Rules:
         """For a run whose record can't be read, so that it may be of any workflow."""
@@ -159,7 +159,7 @@ class Policy(ReviewSettings):
         rules = self.rules_for(tenant, workflow)
         if len(names) == 1:
             return rules
-        return _tightened(rules, [self.rules_for(tenant, name) for name in names])
+        return _strictest(rules, [self.rules_for(tenant, name) for name in names])
 
     def over(self, preset: Defaults) -> "Policy":
         """A copy whose `defaults` are merged over the preset's."""
@@ -169,7 +169,7 @@ class Policy(ReviewSettings):
         return copy
 
     def secrets(self) -> list[str]:
-        """The credentials written in the policy, for redaction to know by sight."""
+        """The credentials written in the policy, which redaction removes wherever they appear."""
         found: list[str] = []
         for path, value in walk(self, set(Policy.model_fields) - {"contracts", "defaults"}):
             if isinstance(value, str):
@@ -189,7 +189,7 @@ class Policy(ReviewSettings):
 _ONLY_TENANT = Tenant()
 
 
-def _tightened(rules: Rules, others: list[Rules]) -> Rules:
+def _strictest(rules: Rules, others: list[Rules]) -> Rules:
     """The strictest of each key that says what a stopped run may do. The tenant's come first."""
     every = [rules, *others]
     tools = {

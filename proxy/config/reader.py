@@ -9,9 +9,9 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from proxy.config.annotations import AcceptedTypes, types_of
 from proxy.config.contracts import Contract
-from proxy.config.problems import KeyPath, Place, PolicyError, Problem
-from proxy.config.shapes import Shape, shape_of
+from proxy.config.errors import Issue, KeyPath, PolicyError, SourceLocation
 from proxy.config.yaml_nodes import compose, read_text
 
 _TAG = "tag:yaml.org,2002:"
@@ -19,17 +19,17 @@ _TEXT_TAGS = ("str", "timestamp", "value", "merge")
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-([^{}]*))?\})?", re.ASCII)
 _CONTRACT_FILE = re.compile(r"/|\.(?:ya?ml|json)\Z")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_STRAY = "a value with no key; in { }, quote text that has a comma, and write thousands as 50_000"
+_NO_KEY = "a value with no key; in { }, quote text that has a comma, and write thousands as 50_000"
 
 
 class Reader:
     """Reads one policy with its contract files, and notes where each value stood."""
 
     def __init__(self, name: str, folder: Path, environ: Mapping[str, str]) -> None:
-        self.problems: list[Problem] = []
+        self.problems: list[Issue] = []
         self.files: list[Path] = []
-        self.places: dict[KeyPath, Place] = {(): Place(name)}
-        self.shapes: dict[KeyPath, Shape] = {}
+        self.locations: dict[KeyPath, SourceLocation] = {(): SourceLocation(name)}
+        self.accepted: dict[KeyPath, AcceptedTypes] = {}
         self.variables: set[str] = set()  # the values put in, which no message may repeat
         self._file, self._folder, self._environ = name, folder, environ
         self._constructor = YAML(typ="safe", pure=True).constructor
@@ -43,33 +43,33 @@ class Reader:
         return data
 
     def _value(self, node: Node, annotation: Any, path: KeyPath) -> Any:
-        shape = self.shapes[path] = shape_of(annotation)
+        accepted = self.accepted[path] = types_of(annotation)
         if isinstance(node, ScalarNode):
-            return self._scalar(node, shape, path)
+            return self._scalar(node, accepted, path)
         if node.tag not in (_TAG + "map", _TAG + "seq"):
-            self._note(node, path, "YAML tags (!name) are not supported")
+            self._error(node, path, "YAML tags (!name) are not supported")
         if isinstance(node, MappingNode):
-            return self._mapping(node, shape, path)
+            return self._mapping(node, accepted, path)
         for index, item in enumerate(node.value):
-            self.places[(*path, index)] = self._place(item)
-        items = shape.items or Any
+            self.locations[(*path, index)] = self._location(item)
+        items = accepted.items or Any
         return [self._value(item, items, (*path, index)) for index, item in enumerate(node.value)]
 
-    def _mapping(self, node: MappingNode, shape: Shape, path: KeyPath) -> dict[str, Any]:
+    def _mapping(self, node: MappingNode, accepted: AcceptedTypes, path: KeyPath) -> dict[str, Any]:
         data = {}
         for name, (key, value) in self._entries(node, path).items():
-            inner, annotation = (*path, name), shape.under(name)
-            self.places[inner] = self._place(key)
+            inner, annotation = (*path, name), accepted.under(name)
+            self.locations[inner] = self._location(key)
             match inner:
-                case _ if name in (shape.fields or ()) and _says_nothing(value, annotation):
+                case _ if name in (accepted.fields or ()) and _is_omitted(value, annotation):
                     pass
-                case _ if shape.fields and not shape.values and _is_stray(key, value):
-                    self._note(key, path, _STRAY)
+                case _ if accepted.fields and not accepted.values and _is_valueless_key(key, value):
+                    self._error(key, path, _NO_KEY)
                 case ("contracts", _):
                     data[name] = self._contract(value, inner)
                 case ("upstreams", upstream, "contract") if _is_own_contract(value):
                     own = data[name] = f"upstreams.{upstream}"
-                    self.places["contracts", own] = self._place(key)
+                    self.locations["contracts", own] = self._location(key)
                     self._own_contracts[own] = self._contract(value, ("contracts", own))
                 case _:
                     data[name] = self._value(value, annotation, inner)
@@ -85,33 +85,33 @@ class Reader:
                     if isinstance(source, MappingNode):
                         merged = self._entries(source, path) | merged
                     else:
-                        self._note(key, path, "`<<` takes a map, or a list of maps")
-            elif fault := _fault_of_key(key, value):
-                self._note(key, path, fault)
+                        self._error(key, path, "`<<` takes a map, or a list of maps")
+            elif error := _key_error(key, value):
+                self._error(key, path, error)
             elif key.value in own:
-                first = self._place(own[key.value][0]).line
-                self._note(key, (*path, key.value), f"repeated key; it is also on line {first}")
+                first = self._location(own[key.value][0]).line
+                self._error(key, (*path, key.value), f"repeated key; it is also on line {first}")
             else:
                 own[key.value] = key, value
         return merged | own
 
-    def _scalar(self, node: ScalarNode, shape: Shape, path: KeyPath) -> Any:
+    def _scalar(self, node: ScalarNode, accepted: AcceptedTypes, path: KeyPath) -> Any:
         tag = str(node.tag).removeprefix(_TAG)
         if tag in _TEXT_TAGS:
             return self._text(node, path)
         if tag == "null":
-            if shape.takes(NoneType):
+            if accepted.takes(NoneType):
                 return None
-            return {} if shape.takes_map else None if shape.items is None else []
+            return {} if accepted.takes_map else None if accepted.items is None else []
         if tag not in ("bool", "int", "float"):
-            self._note(node, path, "YAML tags are not supported; quote text that starts with !")
+            self._error(node, path, "YAML tags are not supported; quote text that starts with !")
             return node.value
         kind = bool if tag == "bool" else float
-        if not shape.takes(kind):
-            if shape.takes(str):
+        if not accepted.takes(kind):
+            if accepted.takes(str):
                 return node.value
-            if shape.takes(float):
-                self._note(node, path, "expected a number, not true or false")
+            if accepted.takes(float):
+                self._error(node, path, "expected a number, not true or false")
         try:
             return self._constructor.construct_object(node)
         except (ValueError, KeyError, IndexError):
@@ -123,17 +123,17 @@ class Reader:
             if match[0] == "$${":
                 return "${"
             if name is None:
-                self._note(node, path, "expected ${NAME} or ${NAME:-default}; $${ is a plain ${")
+                self._error(node, path, "expected ${NAME} or ${NAME:-default}; $${ is a plain ${")
             elif value := self._environ.get(name):
                 self.variables.add(value)
                 return value
             elif default is None and name not in self._environ:
-                self._note(node, path, f"the environment variable {name} is not set")
+                self._error(node, path, f"the environment variable {name} is not set")
             return default or ""
 
         text = _VARIABLE.sub(expand, node.value)
         if _SURROGATE.search(text):
-            self._note(node, path, "not valid Unicode text")
+            self._error(node, path, "not valid Unicode text")
         return text
 
     def _contract(self, node: Node, path: KeyPath) -> Any:
@@ -148,26 +148,26 @@ class Reader:
             return {}
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", error)
-            self._note(node, path, f"can't read the contract file {node.value}: {reason}")
+            self._error(node, path, f"can't read the contract file {node.value}: {reason}")
             return {}
-        self._file, self.places[path] = str(file), Place(str(file), 1)
+        self._file, self.locations[path] = str(file), SourceLocation(str(file), 1)
         contract = {} if root is None else self._value(root, Contract, path)
         self._file = policy_file
         return contract
 
-    def _place(self, node: Node) -> Place:
-        return Place(self._file, node.start_mark.line + 1)
+    def _location(self, node: Node) -> SourceLocation:
+        return SourceLocation(self._file, node.start_mark.line + 1)
 
-    def _note(self, node: Node, path: KeyPath, cause: str) -> None:
-        self.problems.append(Problem(self._place(node), cause, path))
+    def _error(self, node: Node, path: KeyPath, cause: str) -> None:
+        self.problems.append(Issue(self._location(node), cause, path))
 
 
-def _says_nothing(node: Node, annotation: Any) -> bool:
+def _is_omitted(node: Node, annotation: Any) -> bool:
     """A key with nothing after it is left out. Only a written `null` lifts an inherited value."""
-    return node.tag == _TAG + "null" and not (node.value and shape_of(annotation).takes(NoneType))
+    return node.tag == _TAG + "null" and not (node.value and types_of(annotation).takes(NoneType))
 
 
-def _is_stray(key: Node, value: Node) -> bool:
+def _is_valueless_key(key: Node, value: Node) -> bool:
     """`{a, b: c}` makes `a` a key. It may be a secret or half a number, so it is not repeated."""
     return bool(value.tag == _TAG + "null" and value.end_mark.index <= key.end_mark.index)
 
@@ -178,7 +178,7 @@ def _is_own_contract(node: Node) -> bool:
     return isinstance(node, MappingNode)
 
 
-def _fault_of_key(key: Node, value: Node) -> str | None:
+def _key_error(key: Node, value: Node) -> str | None:
     if not isinstance(key, ScalarNode):
         return "a key must be plain text"
     if "${" in key.value:

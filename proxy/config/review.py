@@ -1,4 +1,4 @@
-"""The reviewers' side of the policy: who decides, who hears, and endings without a person."""
+"""The policy's keys for reviewers, notifications, routing and timeouts."""
 
 import base64
 import shlex
@@ -37,7 +37,7 @@ def _public_url(url: str) -> str:
     return url.rstrip("/")
 
 
-def _words(command: Any) -> Any:
+def _split_command(command: Any) -> Any:
     return shlex.split(command) if isinstance(command, str) else command
 
 
@@ -46,7 +46,7 @@ def _as_list(value: Any) -> Any:
 
 
 Url = Annotated[str, AfterValidator(checked_upstream_url)]
-Command = Annotated[list[str], Field(min_length=1), BeforeValidator(_words)]
+Command = Annotated[list[str], Field(min_length=1), BeforeValidator(_split_command)]
 Severities = Annotated[list[Severity], BeforeValidator(_as_list)]
 
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from proxy.config.base import Block, Trigger
 from proxy.config.gates import ApprovalRule, GateTriggers
 from proxy.config.review import ReviewRules
-from proxy.config.triggers import WatchTriggers
+from proxy.config.triggers import RunTriggers
 
 Count = Annotated[int, Field(ge=0, le=10**15)]
 Amount = Annotated[float, Field(ge=0, le=10**6)]
@@ -85,7 +85,7 @@ class Tools(Block):
     )
 
 
-class Triggers(WatchTriggers, GateTriggers):
+class Triggers(RunTriggers, GateTriggers):
     budget_warning: Trigger = Field(Trigger(), description="A run passes `warn_at` of its budget.")
     decide: Trigger = Field(Trigger(), description="A reply takes the route `decide`.")
     outcome_unknown: Trigger = Field(

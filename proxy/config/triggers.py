@@ -1,50 +1,34 @@
 """Triggers that watch a run's results and messages."""
 
-from functools import lru_cache
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from proxy.config.base import Action, Block, Trigger
+from proxy.config.patterns import compile_re2
 
-# A run's record has to remember what these count.
-MOST_REPEATS = 20
-LONGEST_WINDOW = 100
-
-
-@lru_cache(maxsize=1024)
-def compiled(pattern: str) -> Any:
-    """RE2 takes linear time, so no pattern and no tool result can stall the proxy."""
-    import re2
-
-    options = re2.Options()
-    options.case_sensitive = False
-    options.log_errors = False
-    try:
-        return re2.compile(pattern.encode(), options)
-    except re2.error as error:
-        cause = error.args[0]
-        cause = cause.decode(errors="replace") if isinstance(cause, bytes) else cause
-        raise ValueError(f"not a valid RE2 pattern: {cause}") from None
+# These bound the size of a run's stored trigger state.
+MAX_REPEATS = 20
+MAX_WINDOW = 100
 
 
-def _checked(pattern: str) -> str:
-    if compiled(pattern).search(b""):
+def _checked_pattern(pattern: str) -> str:
+    if compile_re2(pattern, ignore_case=True).search(b""):
         raise ValueError("this pattern matches empty text, so it would fire on everything")
     return pattern
 
 
-Pattern = Annotated[str, AfterValidator(_checked)]
+Pattern = Annotated[str, AfterValidator(_checked_pattern)]
 FieldName = Annotated[str, Field(min_length=1, max_length=100)]
 Seconds = Annotated[float, Field(gt=0)]
 
 
-class Notice(Trigger):
+class NotifyTrigger(Trigger):
     action: Action = Field("notify", description="What happens when the rule fires.")
 
 
 class SameError(Trigger):
-    count: int = Field(3, ge=2, le=MOST_REPEATS, description="How many similar errors it takes.")
+    count: int = Field(3, ge=2, le=MAX_REPEATS, description="How many similar errors it takes.")
     similarity: float = Field(
         0.8, gt=0, le=1, description="The share of their words that two errors must have in common."
     )
@@ -55,11 +39,11 @@ class ToolFailures(Trigger):
 
 
 class MixedErrors(Trigger):
-    count: int = Field(3, ge=2, le=MOST_REPEATS, description="How many kinds of error it takes.")
+    count: int = Field(3, ge=2, le=MAX_REPEATS, description="How many kinds of error it takes.")
 
 
 class ToolHopping(Trigger):
-    count: int = Field(4, ge=2, le=MOST_REPEATS, description="How many failures in a row it takes.")
+    count: int = Field(4, ge=2, le=MAX_REPEATS, description="How many failures in a row it takes.")
     tools: int = Field(3, ge=2, le=8, description="The fewest different tools among them.")
 
 
@@ -68,14 +52,14 @@ class NoProgress(Trigger):
     window: int = Field(
         16,
         ge=2,
-        le=LONGEST_WINDOW,
+        le=MAX_WINDOW,
         description="How many of the latest steps to look at. Default: twice `count`.",
     )
 
     @model_validator(mode="after")
-    def _window_holds_count(self) -> Self:
+    def _check_window(self) -> Self:
         if "window" not in self.model_fields_set:
-            self.__dict__["window"] = min(2 * self.count, LONGEST_WINDOW)
+            self.__dict__["window"] = min(2 * self.count, MAX_WINDOW)
         if self.count > self.window:
             raise ValueError(f"count can't be more than window ({self.window})")
         return self
@@ -83,12 +67,12 @@ class NoProgress(Trigger):
 
 class Loop(Trigger):
     count: int = Field(
-        5, ge=2, le=MOST_REPEATS, description="How many rounds with the same results it takes."
+        5, ge=2, le=MAX_REPEATS, description="How many rounds with the same results it takes."
     )
     problems: int = Field(
         4,
         ge=2,
-        le=MOST_REPEATS,
+        le=MAX_REPEATS,
         description="How often one call, other than a shell command, must report the same "
         "problem. Follows `count` if you set that.",
     )
@@ -128,14 +112,14 @@ class Sla(Trigger):
     )
 
 
-class UnusualCost(Notice):
+class UnusualCost(NotifyTrigger):
     factor: float = Field(
         5, gt=1, description="How many times the tokens of a usual successful run it takes."
     )
     successes: int = Field(10, ge=1, description="Successful runs to see before comparing.")
 
 
-class UserFrustration(Notice):
+class UserFrustration(NotifyTrigger):
     corrections: int = Field(2, ge=1, description="How many corrections it takes.")
     repeats: int = Field(1, ge=1, description="How many repeated questions it takes.")
     patterns: list[Pattern] = Field([], description="RE2 patterns for more phrases of correction.")
@@ -145,7 +129,7 @@ class Patterns(Trigger):
     patterns: list[Pattern] = Field([], description="RE2 patterns. Case is ignored.")
 
 
-class WatchTriggers(Block):
+class RunTriggers(Block):
     same_error: SameError = Field(SameError(), description="A tool gives the same error again.")
     tool_failures: ToolFailures = Field(ToolFailures(), description="One tool keeps failing.")
     mixed_errors: MixedErrors = Field(MixedErrors(), description="Retries fail in different ways.")

@@ -30,7 +30,7 @@ def contract_for(name: str | None, url: str, own: Mapping[str, Contract]) -> Con
     """An upstream's contract: the one it names, or else the one that claims its host."""
     if name is None:
         host = (urlsplit(url).hostname or "").rstrip(".")
-        name = _claimant(host, {key: c.hosts for key, c in own.items()}) or _shipped_for(host)
+        name = _by_host(host, {key: c.hosts for key, c in own.items()}) or _shipped_for(host)
     return contract_named(name, own) if name else None
 
 
@@ -47,7 +47,7 @@ def _shipped(name: str) -> Contract:
 
 @cache
 def _shipped_for(host: str) -> str | None:
-    return _claimant(host, _shipped_hosts())
+    return _by_host(host, _shipped_hosts())
 
 
 @cache
@@ -60,12 +60,12 @@ def _shipped_hosts() -> dict[str, list[str]]:
     return {name: re.findall(r"[\w*.-]+", found[1]) for name, found in lists.items() if found}
 
 
-def _claimant(host: str, hosts: Mapping[str, list[str]]) -> str | None:
+def _by_host(host: str, hosts: Mapping[str, list[str]]) -> str | None:
     """The longest glob wins, so Gemini's own host is not taken for any other of Google's."""
-    claims = [
+    matches = [
         (len(glob), name)
         for name, globs in hosts.items()
         for glob in globs
         if fnmatchcase(host, glob.lower())
     ]
-    return max(claims)[1] if claims else None
+    return max(matches)[1] if matches else None

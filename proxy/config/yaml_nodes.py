@@ -10,15 +10,15 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLWarning
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
 
-from proxy.config.problems import Place, PolicyError, Problem
+from proxy.config.errors import Issue, PolicyError, SourceLocation
 
-LARGEST_FILE = 1024 * 1024
-MOST_VALUES = 100_000
-DEEPEST = 40
+MAX_FILE_BYTES = 1024 * 1024
+MAX_VALUES = 100_000
+MAX_DEPTH = 40
 
 _TOO_LARGE = "the file is over the limit of 1 MB"
 # The parser takes seconds to give up on these.
-_OPENING_BRACKETS = re.compile(rf"(?:[\[{{] *+){{{2 * DEEPEST}}}")
+_OPENING_BRACKETS = re.compile(rf"(?:[\[{{] *+){{{2 * MAX_DEPTH}}}")
 _BARE_VARIABLE = re.compile(r"""[\[{,][^"']*\$\{""")
 # The parser quotes what it stumbled on, and that may be part of a key or token.
 _QUOTED_VALUE = re.compile(r"""(?<= )(?:'[^'<]{3,}'|"[^"]{3,}")""")
@@ -27,8 +27,8 @@ _QUOTED_VALUE = re.compile(r"""(?<= )(?:'[^'<]{3,}'|"[^"]{3,}")""")
 def read_text(path: Path) -> str:
     """Raises OSError where the file can't be opened, for the caller to say who asked for it."""
     with path.open("rb") as file:
-        data = file.read(LARGEST_FILE + 1)
-    if len(data) > LARGEST_FILE:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
         raise _error(str(path), 0, _TOO_LARGE)
     try:
         return data.decode()
@@ -38,10 +38,10 @@ def read_text(path: Path) -> str:
 
 
 def compose(text: str, name: str) -> Node | None:
-    if len(text) > LARGEST_FILE:
+    if len(text) > MAX_FILE_BYTES:
         raise _error(name, 0, _TOO_LARGE)
     if run := _OPENING_BRACKETS.search(text):
-        raise _error(name, text.count("\n", 0, run.start()) + 1, f"nested over {DEEPEST} deep")
+        raise _error(name, text.count("\n", 0, run.start()) + 1, f"nested over {MAX_DEPTH} deep")
     try:
         with warnings.catch_warnings(action="ignore", category=YAMLWarning):
             documents = list(YAML(typ="safe", pure=True).compose_all(text))
@@ -58,22 +58,22 @@ def compose(text: str, name: str) -> Node | None:
     if len(filled) > 1:
         raise _error(name, filled[1].start_mark.line + 1, "a second document; remove the `---`")
     if filled:
-        _measure(filled[0], name, 0, {})
+        _expanded_size(filled[0], name, 0, {})
     return filled[0] if filled else None
 
 
-def _measure(node: Node, name: str, depth: int, sizes: dict[tuple[int, int], int]) -> int:
+def _expanded_size(node: Node, name: str, depth: int, sizes: dict[tuple[int, int], int]) -> int:
     """Its size with aliases expanded, found without expanding them. Long text counts for more."""
     if isinstance(node, ScalarNode):
         return 1 + len(node.value) // 100
     if (id(node), depth) not in sizes:
         line = node.start_mark.line + 1
-        if depth > DEEPEST:
-            raise _error(name, line, f"nested over {DEEPEST} deep, or an alias refers to itself")
+        if depth > MAX_DEPTH:
+            raise _error(name, line, f"nested over {MAX_DEPTH} deep, or an alias refers to itself")
         children = chain(*node.value) if isinstance(node, MappingNode) else node.value
-        size = 1 + sum(_measure(child, name, depth + 1, sizes) for child in children)
-        if size > MOST_VALUES:
-            raise _error(name, line, f"over {MOST_VALUES:,} keys and values, aliases expanded")
+        size = 1 + sum(_expanded_size(child, name, depth + 1, sizes) for child in children)
+        if size > MAX_VALUES:
+            raise _error(name, line, f"over {MAX_VALUES:,} keys and values, aliases expanded")
         sizes[id(node), depth] = size
     return sizes[id(node), depth]
 
@@ -97,4 +97,4 @@ def _syntax_error(error: MarkedYAMLError, text: str, name: str) -> PolicyError:
 
 
 def _error(name: str, line: int, cause: str) -> PolicyError:
-    return PolicyError([Problem(Place(name, line), cause)])
+    return PolicyError([Issue(SourceLocation(name, line), cause)])

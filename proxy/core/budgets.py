@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from proxy.config.rules import Budgets, WindowLimits
-from proxy.core.documents import digest
+from proxy.core.hashing import digest
 from proxy.core.runs import Run
 from proxy.core.signals import Gauge
 

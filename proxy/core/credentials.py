@@ -1,4 +1,4 @@
-"""Where the credentials and card numbers stand in a piece of plain text.
+"""Find credentials and card numbers in plain text.
 
 Every pattern either consumes what it scans or has a bounded reach, so the time is linear.
 """
@@ -9,26 +9,50 @@ from functools import lru_cache
 
 Span = tuple[int, int]
 
-_LONGEST_OPENING = 16  # of a secret, by which its cheap test knows it
+_MAX_HINT_LENGTH = 16  # a hint may end this far into its secret
 
+# Vendors' API keys: the prefixes, each of a fixed width, and the pattern of what follows.
+_VENDOR_KEYS = {
+    "sk-": r"(?:ant|proj|svcacct|admin|or|lf|live|test)-[\w-]{6,}"
+    r"|(?=[\w-]{0,64}[A-Z0-9])[\w-]{12,}|[a-z]{20,}",
+    "sk_ rk_": r"(?:live|test)_\w{8,}",
+    "whsec_": r"[\w+/=]{12,}",
+    "gh[pousr]_": r"\w{16,}",
+    "github_": r"pat_\w{16,}",
+    r"glpat- gl[rd]t- ya29\.": r"[\w.-]{16,}",
+    "xox[a-z][-.]": r"[\w.-]{10,}",
+    "xapp-": r"\d[\w-]{10,}",
+    "AKIA ASIA": r"[A-Z0-9]{16}\b",
+    "AIza": r"[\w-]{30,}",
+    "GOCSPX-": r"[\w-]{16,}",
+    "hf_ npm_ gsk_ r8_ ntn_ shpat_ shpss_ sbp_": "[A-Za-z0-9]{28,}",
+    "lin_": "api_[A-Za-z0-9]{28,}",
+    "dop_": "v1_[A-Za-z0-9]{28,}",
+    "xai- pplx- nvapi- tvly- pypi-": r"(?=[\w-]{0,64}[A-Z])[\w-]{28,}",
+    "lsv2_": r"\w{28,}",
+    r"hvs\.": r"[\w-]{20,}",
+    r"SG\.": r"[\w-]{16,64}\.[\w-]{16,}",
+}
+
+
+def _separator_hint(prefixes: list[str]) -> re.Pattern[str]:
+    """Finds a prefix by the separator that ends it, which is far faster than trying each one."""
+    by_width: dict[int, list[str]] = {}
+    for prefix in prefixes:
+        ending = re.findall(r"\[.*?\]|\\?.", prefix)[-6:]  # each width costs a lookbehind
+        by_width.setdefault(len(ending), []).append("".join(ending))
+    lookbehinds = "|".join(f"(?<={'|'.join(same)})" for same in by_width.values())
+    return re.compile(f"[-_.](?:{lookbehinds})")
+
+
+_PREFIXES = " ".join(_VENDOR_KEYS).split()
+_VENDOR_HINT = _separator_hint([prefix for prefix in _PREFIXES if not prefix.isalnum()])
+_BARE_PREFIX_HINT = re.compile("|".join(filter(str.isalnum, _PREFIXES)))
 _VENDOR_KEY = re.compile(
-    r"""(?<![A-Za-z0-9])(?:
-      sk-(?:ant|proj|svcacct|admin|or|lf|live|test)-[\w-]{6,}
-    | sk-(?=[\w-]{0,64}[A-Z0-9])[\w-]{12,} | sk-[a-z]{20,}
-    | [sr]k_(?:live|test)_\w{8,} | whsec_[\w+/=]{12,}
-    | gh[pousr]_\w{16,} | github_pat_\w{16,} | gl(?:pat|rt|dt)-[\w.-]{16,}
-    | xox[a-z][-.][\w.-]{10,} | xapp-\d[\w-]{10,}
-    | (?:AKIA|ASIA)[A-Z0-9]{16}\b | AIza[\w-]{30,} | ya29\.[\w.-]{16,} | GOCSPX-[\w-]{16,}
-    | (?:hf|npm|gsk|r8|ntn|lin_api|shpat|shpss|dop_v1|sbp)_[A-Za-z0-9]{28,}
-    | (?:xai|pplx|nvapi|tvly|pypi)-(?=[\w-]{0,64}[A-Z])[\w-]{28,}
-    | lsv2_\w{28,} | hvs\.[\w-]{20,} | SG\.[\w-]{16,64}\.[\w-]{16,}
-    )""",
-    re.VERBOSE | re.ASCII,
-)
-_VENDOR_HINT = re.compile(
-    r"[-_.](?:(?<=sk-|sk_|rk_|hf_|r8_|sg\.)|(?<=gh[pousr]_|npm_|ntn_|sbp_|xai-|hvs\.|lin_|dop_)"
-    r"|(?<=xox[a-z].|xapp-|ya29\.|pplx-|tvly-|pypi-|lsv2_|gl[rd]t-)"
-    r"|(?<=whsec_|ithub_|glpat-|ocspx-|shpat_|shpss_|nvapi-))"
+    "(?<![A-Za-z0-9])(?:{})".format(
+        "|".join(f"{one}(?:{rest})" for row, rest in _VENDOR_KEYS.items() for one in row.split())
+    ),
+    re.ASCII,
 )
 _JWT = re.compile(r"eyJ[\w-]{8,}+(?P<parts>(?:\.[\w-]*+){2,4})?", re.ASCII)
 _PRIVATE_KEY = re.compile(
@@ -51,10 +75,12 @@ _PASSWORD_OPTION = re.compile(
     re.VERBOSE,
 )
 # Where a name alone says too little, as in `ISSUE_KEY=APP-1234` or "password reset".
-_HAS_BOTH = r"""["']?(?=[^\s"']{0,64}\d)(?=[^\s"']{0,64}[A-Za-z])"""
-_LOOKS_RANDOM = re.compile(_HAS_BOTH + r"""[^\s"'\\]{8}""")
+_DIGIT_AND_LETTER = r"""["']?(?=[^\s"']{0,64}\d)(?=[^\s"']{0,64}[A-Za-z])"""
+_LOOKS_RANDOM = re.compile(_DIGIT_AND_LETTER + r"""[^\s"'\\]{8}""")
 _KEY_VARIABLE = re.compile(
-    r"[A-Z]_KEY ?[=:] ?" + _HAS_BOTH + r"(?=[\w+/-]{0,32}?[A-Za-z0-9]{10})([\w+/=-]++)(?![.(])"
+    r"[A-Z]_KEY ?[=:] ?"
+    + _DIGIT_AND_LETTER
+    + r"(?=[\w+/-]{0,32}?[A-Za-z0-9]{10})([\w+/=-]++)(?![.(])"
 )
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/]{40}")
 _QUERY = re.compile(
@@ -70,7 +96,7 @@ _SECRET_WORD = (
     r"(?:[_-]?(?:value|hash|string|confirmation|\d))?"
 )
 _NAME_HINTS = ("pass", "pwd", "secret", "token", "key", "auth", "credential", "cookie", "cv")
-_LONGEST_QUALIFIER = len("subscription_")
+_MAX_QUALIFIER = len("subscription_")
 _SECRET_NAME = re.compile(_SECRET_WORD + r"\Z")
 # Cursors and the tokenizer's tokens, and words that merely end in "pass".
 _PUBLIC_NAME = re.compile(
@@ -92,8 +118,8 @@ _VALUE = re.compile(
 )
 _REST_OF_LINE = re.compile(r"""((?:[^\r\n"'\\]|\\(?![nr"']))++)""")
 _ELEMENT = re.compile(r"([^<\n]*+)(?=</|\Z)|[^<\n]*+")
-# What stands in a secret's place. A reviewer has to see a command substitution.
-_STAND_IN = re.compile(
+# Placeholders are not secrets. A reviewer has to see a command substitution.
+_PLACEHOLDER = re.compile(
     r"""["']?(?:(?:[Bb]earer|Basic)[ ])?(?:\[redacted\]|\$[({]|\$[A-Z_]{2,64}\b|\{\{|\{\s*["'}])
     | \{(?:\s|\Z) | os\.environ | process\.env | [A-Za-z_.]{1,64}\((?:[)"']|[a-z_]{1,32}[,)])
     | (?<==[ ])[A-Za-z_.]{1,64}\([a-z_.]{1,64}[,)(\[]
@@ -102,7 +128,7 @@ _STAND_IN = re.compile(
     re.VERBOSE,
 )
 _WORD = re.compile(r"""[A-Z]?[a-z]{1,15}[.,:;!?)]?(?![^\s"'\\])""")
-_SAID_OF_A_PASSWORD = re.compile(
+_PASSWORD_PROSE = re.compile(
     r"(?:not|no|too|an?|the|in|on|at|be|being|now|still|also|wrong|correct|valid|empty|weak|set"
     r"|reset|changed|stored|sent|needed|log|sign|continue|access|my|your)(?![^\s,;.?])"
 )
@@ -115,27 +141,27 @@ _CARD = re.compile(
     r")(?![A-Za-z0-9])([ \xa0-][0-9]{3}(?![0-9]))?)"
 )
 # Issuers' prefixes with their lengths. Luhn alone would take one long id or timestamp in ten.
-_ISSUED = re.compile(
+_CARD_ISSUERS = re.compile(
     r"4(?:\d{12}|\d{15}|\d{18})|(?:5\d|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}(?:\d\d)?"
     r"|(?:35|6\d)\d{14}(?:\d{3})?"
 )
 _LUHN_DOUBLED = str.maketrans("0123456789", "0246813579")
 
 
-def find(text: str, before: int) -> list[Span]:
-    """All that begin `before` that place, and maybe more. They are in no order, and may overlap.
+def find_secrets(text: str, before: int) -> list[Span]:
+    """Every secret that starts before that offset, and maybe more. Unordered, and may overlap.
 
-    A cheap test guards each pattern. What it looks for leads up to a secret or opens it.
+    Each pattern runs only if a cheap hint, which precedes or starts its secrets, is present.
     """
     lower = text.replace("İ", "I").lower()  # the one letter whose lower case is longer
-    head, low_head = text[: before + _LONGEST_OPENING], lower[: before + _LONGEST_OPENING]
+    head, low_head = text[: before + _MAX_HINT_LENGTH], lower[: before + _MAX_HINT_LENGTH]
     spans: list[Span] = []
-    if _VENDOR_HINT.search(low_head) or "AIza" in head or "AKIA" in head or "ASIA" in head:
+    if _VENDOR_HINT.search(head) or _BARE_PREFIX_HINT.search(head):
         spans += [match.span() for match in _VENDOR_KEY.finditer(text)]
     if "eyJ" in head:
-        spans += [m.span() for m in _JWT.finditer(text) if m["parts"] or _runs_off(m)]
+        spans += [m.span() for m in _JWT.finditer(text) if m["parts"] or _is_truncated(m)]
     if "-BEGIN" in head:
-        spans += [match.span() for match in _PRIVATE_KEY.finditer(text) if _holds_a_key(match[0])]
+        spans += [match.span() for match in _PRIVATE_KEY.finditer(text) if _contains_key(match[0])]
     if "_KEY" in head:
         spans += [match.span(1) for match in _KEY_VARIABLE.finditer(text)]
     if " -p" in head or " -a " in head:
@@ -151,7 +177,7 @@ def find(text: str, before: int) -> list[Span]:
     if "bearer" in low_head or "basic" in low_head:
         spans += _after_scheme(text, lower)
     if hints := [low_head.find(hint) for hint in _NAME_HINTS if hint in low_head]:
-        spans += _named_values(text, lower, max(0, min(hints) - _LONGEST_QUALIFIER))
+        spans += _named_values(text, lower, max(0, min(hints) - _MAX_QUALIFIER))
     if _CARD_HINT.search(head):
         spans += _cards(text)
     return spans
@@ -163,7 +189,7 @@ def is_secret_name(name: str) -> bool:
 
 
 def is_card_number(digits: str) -> bool:
-    if not _ISSUED.fullmatch(digits):
+    if not _CARD_ISSUERS.fullmatch(digits):
         return False
     return sum(map(int, digits[::-2] + digits[-2::-2].translate(_LUHN_DOUBLED))) % 10 == 0
 
@@ -173,12 +199,12 @@ def _is_secret_ending(ending: str) -> bool:
     return bool(_SECRET_NAME.search(ending)) and not _PUBLIC_NAME.search(ending)
 
 
-def _runs_off(match: re.Match[str]) -> bool:
+def _is_truncated(match: re.Match[str]) -> bool:
     """The text was cut inside something long, before the part that would tell what it is."""
     return match.end() >= len(match.string) - 2 and match.end() - match.start() > 100
 
 
-def _holds_a_key(block: str) -> bool:
+def _contains_key(block: str) -> bool:
     """Code that only quotes the header has none, and a reviewer has to see what follows it."""
     is_quoted = block.split("-----", 2)[2].startswith(('"', "'"))
     return not is_quoted or _KEY_LINE.search(block) is not None
@@ -198,7 +224,7 @@ def _userinfo(text: str) -> Iterator[Span]:
             continue
         if (at := text.rfind("@", start, end)) > start:
             yield start, at
-        elif _runs_off(match):
+        elif _is_truncated(match):
             yield start, end
 
 
@@ -222,11 +248,11 @@ def _introduces_secret(name: re.Match[str], text: str, lower: str) -> bool:
     before, word, at = lower[max(0, name.start() - 32) : name.start()], name[0], name.end()
     if name["flag"]:
         is_sql = text.startswith("PASSWORD '", name.start())
-        is_telling = word.startswith(("password", "access_key")) and _LOOKS_RANDOM.match(text, at)
-        return bool(_FLAG.search(before) or is_sql or is_telling) and not (
-            lower.startswith("-", at) or _STAND_IN.match(text, at)
+        looks_secret = word.startswith(("password", "access_key")) and _LOOKS_RANDOM.match(text, at)
+        return bool(_FLAG.search(before) or is_sql or looks_secret) and not (
+            lower.startswith("-", at) or _PLACEHOLDER.match(text, at)
         )
-    if _STAND_IN.match(text, at) or _PUBLIC_NAME.search(before + word.rstrip("\"']=:> \t")):
+    if _PLACEHOLDER.match(text, at) or _PUBLIC_NAME.search(before + word.rstrip("\"']=:> \t")):
         return False
     if word.startswith("pass: ") and not before.endswith(("_", "-")):
         return False  # a test's verdict
@@ -236,7 +262,7 @@ def _introduces_secret(name: re.Match[str], text: str, lower: str) -> bool:
         return "<" in before and "/" not in before.rpartition("<")[2]
     is_password = word.startswith(("passw", "passp", "passc", "pwd"))
     if name["spoken"]:
-        return not (_SAID_OF_A_PASSWORD.match(lower, at) if is_password else _WORD.match(text, at))
+        return not (_PASSWORD_PROSE.match(lower, at) if is_password else _WORD.match(text, at))
     # "Invalid token: please sign in" is a sentence, `token=please` is not.
     in_sentence = name["sign"] == ":" and not is_password and word.endswith(" ")
     has_scheme = lower.startswith(("bearer ", "basic ", "token ", "digest "), at)

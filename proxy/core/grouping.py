@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from msgspec import Raw, Struct
 
 from proxy.config.base import Action, Severity
-from proxy.core.documents import digest
+from proxy.core.hashing import digest
 from proxy.core.signals import SEVERITIES, Status
 
 MIN_GROUP_SIZE = 3

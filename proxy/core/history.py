@@ -4,10 +4,9 @@ import re
 from functools import lru_cache
 
 from proxy.core.calls import Call, Item
-from proxy.core.documents import digest
+from proxy.core.hashing import digest, short_hash
 from proxy.core.redaction import excerpt
 from proxy.core.runs import Handed, Run
-from proxy.core.triggers.sketches import short_hash
 from proxy.core.uses import use_of
 
 MOST_NEW_STEPS = 64

@@ -9,9 +9,10 @@ from functools import lru_cache
 from typing import Any
 
 from proxy.config.contracts import Contract
-from proxy.config.places import place
-from proxy.core.documents import canonical, digest, parse_exact
+from proxy.config.selectors import parse_selector
 from proxy.core.errors import BadInput
+from proxy.core.hashing import digest
+from proxy.core.json import canonical, parse_exact
 
 # Only names that say nothing about the target. `request_id`, `transaction_id` and `dedup_key` often
 # do, so they are left out only where a contract names them.
@@ -60,7 +61,7 @@ def declared_identity(contract: Contract | None, *parts: Any) -> str | None:
 
 
 def _paths_at(where: str, part: str, arguments: Any) -> list[Steps]:
-    found = place(where)
+    found = parse_selector(where)
     if found.part != part or not isinstance(arguments, dict | list):
         return []
     if found.query is None:

@@ -8,20 +8,21 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from proxy.core.credentials import Span, find, is_card_number, is_secret_name
+from proxy.core.credentials import Span, find_secrets, is_card_number, is_secret_name
 
 REDACTED = "[redacted]"
 ADDRESS = "[address]"
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # not tab or LF
 
-_SHORTEST_SECRET = 6  # anything shorter also turns up in ordinary text
-_SHORTEST_PASSING = 16  # local servers are given keys like "not-needed"
+_MIN_SECRET = 6  # anything shorter also turns up in ordinary text
+_MIN_REQUEST_SECRET = 16  # local servers are given keys like "not-needed"
 _SHORT_KEY = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{8}")  # unlike a word or a number
 _LOOKAHEAD = 1024  # read past a cut, to recognise a secret that straddles it
-_DEEPEST = 64
+_MAX_DEPTH = 64
 _ESCAPE_LAYERS = 3
 
 _ESCAPE = re.compile(
@@ -37,19 +38,19 @@ _ADDRESS = re.compile(
 _CUT_WORD = re.compile(r"(?<![{0}])[{0}]++(?=…)".format("A-Za-z0-9_\xc0-\u024f.+%@'-"))
 
 _known: tuple[str, ...] = ()
-_passing: ContextVar[tuple[str, ...]] = ContextVar("passing", default=())
+_per_request: ContextVar[tuple[str, ...]] = ContextVar("request_secrets", default=())
 
 
 def remember_secrets(values: Iterable[str]) -> None:
     """Redact these exact strings from now on. They add up: a rotated key may still be valid."""
     global _known
-    _known = tuple({*_known, *(value for value in values if len(value) >= _SHORTEST_SECRET)})
+    _known = tuple({*_known, *(value for value in values if len(value) >= _MIN_SECRET)})
 
 
-def note_credentials(values: Iterable[str]) -> None:
+def set_request_secrets(values: Iterable[str]) -> None:
     """Redact these too while this task serves its request, since an upstream may echo them."""
-    kept = (one for one in values if len(one) >= _SHORTEST_PASSING or _SHORT_KEY.match(one))
-    _passing.set(tuple(kept))
+    kept = (one for one in values if len(one) >= _MIN_REQUEST_SECRET or _SHORT_KEY.match(one))
+    _per_request.set(tuple(kept))
 
 
 def redact(text: str) -> str:
@@ -72,6 +73,14 @@ def excerpt(text: str, limit: int) -> str:
     return line[: limit - 1] + "…"
 
 
+def redact_name(tool: str, limit: int = 80) -> str:
+    """A tool's name as it may be stored. An HTTP tool's path can hold anything."""
+    return _cached_excerpt(tool[:2000], limit)
+
+
+_cached_excerpt = lru_cache(maxsize=1024)(excerpt)
+
+
 def redact_value(value: Any, *, max_string: int | None = 2000, max_items: int | None = 50) -> Any:
     """A redacted copy of a JSON value, in which each cut says how much is missing."""
 
@@ -88,9 +97,9 @@ def redact_value(value: Any, *, max_string: int | None = 2000, max_items: int | 
             name = key if isinstance(key, str) else str(_scalar(key))
             secret = is_secret_name(name) or (labelled and name == "value")
             hidden = secret and not (item is None or item == "" or isinstance(item, bool))
-            _put(copy, string(name), REDACTED if hidden else walk(item, depth + 1))
+            _set_unique(copy, string(name), REDACTED if hidden else walk(item, depth + 1))
         if len(copy) < len(node):
-            _put(copy, "…", f"[{len(node) - len(copy)} more fields]")
+            _set_unique(copy, "…", f"[{len(node) - len(copy)} more fields]")
         return copy
 
     def items(node: list[Any] | tuple[Any, ...], depth: int) -> list[Any]:
@@ -111,7 +120,7 @@ def redact_value(value: Any, *, max_string: int | None = 2000, max_items: int | 
             return _scalar(node)
         if not isinstance(node, Mapping | list | tuple):
             return string(str(node))
-        if depth >= _DEEPEST:
+        if depth >= _MAX_DEPTH:
             return "… [nested too deeply]"
         return fields(node, depth) if isinstance(node, Mapping) else items(node, depth)
 
@@ -132,21 +141,21 @@ def mask_addresses_in(value: Any, _depth: int = 0) -> Any:
         return mask_addresses(value)
     if not isinstance(value, Mapping | list | tuple):
         return _encodable(value)
-    if _depth >= 2 * _DEEPEST:
+    if _depth >= 2 * _MAX_DEPTH:
         return "… [nested too deeply]"
     if not isinstance(value, Mapping):
         return [mask_addresses_in(item, _depth + 1) for item in value]
     copy: dict[str, Any] = {}
     for key, item in value.items():
-        _put(copy, mask_addresses(str(key)), mask_addresses_in(item, _depth + 1))
+        _set_unique(copy, mask_addresses(str(key)), mask_addresses_in(item, _depth + 1))
     return copy
 
 
 def _redact_start(text: str, length: int) -> str:
     """The first `length` characters, redacted with a look at what follows them."""
     if length < len(text):
-        text = text[: length + _LOOKAHEAD + 3 * max(map(len, ("", *_known, *_passing.get())))]
-    if not (spans := _secrets(text, length, _ESCAPE_LAYERS)):
+        text = text[: length + _LOOKAHEAD + 3 * max(map(len, ("", *_known, *_per_request.get())))]
+    if not (spans := _secret_spans(text, length, _ESCAPE_LAYERS)):
         return _storable(text[:length])
     pieces: list[str] = []
     done = 0
@@ -160,26 +169,26 @@ def _redact_start(text: str, length: int) -> str:
     return _storable("".join(pieces))
 
 
-def _secrets(text: str, before: int, layers: int) -> list[Span]:
+def _secret_spans(text: str, before: int, layers: int) -> list[Span]:
     """What is found in the text as it stands, and under each layer of JSON, URL or HTML escapes."""
-    spans = find(text, before)
-    for secret in _known + _passing.get():
+    spans = find_secrets(text, before)
+    for secret in _known + _per_request.get():
         start = text.find(secret)
         while start >= 0:
             spans.append((start, start + len(secret)))
             start = text.find(secret, start + len(secret))
     if layers and ("%" in text or "\\" in text or "&#" in text):
-        spans += _escaped_secrets(text, before, layers)
+        spans += _escaped_secret_spans(text, before, layers)
     return spans
 
 
-def _escaped_secrets(text: str, before: int, layers: int) -> list[Span]:
-    places: list[int] = []  # of each decoded character, in the decoded text
+def _escaped_secret_spans(text: str, before: int, layers: int) -> list[Span]:
+    offsets: list[int] = []  # of each decoded character, in the decoded text
     saved = [0]  # how much shorter the text is after each
 
     def decode(match: re.Match[str]) -> str:
         escape = match[0]
-        places.append(match.start() - saved[-1])
+        offsets.append(match.start() - saved[-1])
         saved.append(saved[-1] + len(escape) - 1)
         if len(escape) == 2:
             return _ESCAPED_CONTROLS.get(escape[1], escape[1])
@@ -187,11 +196,11 @@ def _escaped_secrets(text: str, before: int, layers: int) -> list[Span]:
         return chr(int(escape.strip("%\\u&#x;"), base))
 
     decoded = _ESCAPE.sub(decode, text)
-    if not places:
+    if not offsets:
         return []
     return [
-        (start + saved[bisect_left(places, start)], end + saved[bisect_left(places, end)])
-        for start, end in _secrets(decoded, before, layers - 1)
+        (start + saved[bisect_left(offsets, start)], end + saved[bisect_left(offsets, end)])
+        for start, end in _secret_spans(decoded, before, layers - 1)
     ]
 
 
@@ -199,7 +208,7 @@ def _is_secret_flag(item: Any) -> bool:
     return isinstance(item, str) and item[:2] == "--" and "=" not in item and is_secret_name(item)
 
 
-def _put(copy: dict[str, Any], key: str, item: Any) -> None:
+def _set_unique(copy: dict[str, Any], key: str, item: Any) -> None:
     """Two keys that were redacted to the same text stay two keys."""
     while key in copy:
         key = f"{key} ({len(copy) + 1})"

@@ -1,30 +1,30 @@
-"""The data in a tool's result, however its framework wrote it down."""
+"""Parse a tool's result, whether its framework wrote it as JSON or as a Python repr."""
 
 import ast
 from typing import Any
 
 import orjson
 
-from proxy.core.documents import check_values, parse
 from proxy.core.errors import BadInput
+from proxy.core.json import check_value_count, parse
 
-_LONGEST_REPR = 8192  # Python's parser is slow
+_MAX_REPR = 8192  # Python's parser is slow
 
 
-def documents_in(text: str) -> list[Any]:
+def parse_documents(text: str) -> list[Any]:
     """The result's document, and then the one in any text that it encloses."""
-    document = document_in(text)
+    document = parse_document(text)
     inner = enclosed_text(document)
-    return [document, document_in(inner)] if inner else [document]
+    return [document, parse_document(inner)] if inner else [document]
 
 
-def document_in(data: bytes | str) -> Any:
+def parse_document(data: bytes | str) -> Any:
     """JSON, or a dict or list as Python prints it. None for other text."""
     try:
-        check_values(data)
+        check_value_count(data)
         return parse(data)
     except BadInput:
-        if len(data) > _LONGEST_REPR:
+        if len(data) > _MAX_REPR:
             return None
     text = data if isinstance(data, str) else data.decode(errors="replace")
     if not text.startswith(("{'", "[{'")):

@@ -1,6 +1,6 @@
 """Who should hear of a signal, and how long they have."""
 
-from proxy.config.gates import listed
+from proxy.config.base import string_list
 from proxy.config.review import RoutingRow
 from proxy.config.rules import Rules
 from proxy.core.findings import Finding
@@ -52,6 +52,6 @@ def _fits(row: RoutingRow, finding: Finding, tool: str | None, tenant: str) -> b
         (row.tenant, tenant),
     )
     return (not row.severity or finding.severity in row.severity) and all(
-        globs is None or (value is not None and first_match(listed(globs), [value]))
+        globs is None or (value is not None and first_match(string_list(globs), [value]))
         for globs, value in conditions
     )

@@ -5,9 +5,9 @@ from typing import Literal, TypeVar
 from msgspec import Struct, field
 
 from proxy.core.calls import Effect
-from proxy.core.gates import GateMemory
+from proxy.core.gates import GateState
 from proxy.core.signals import Question
-from proxy.core.triggers import Watch
+from proxy.core.triggers import TriggerState
 
 SHARED = "shared"
 
@@ -155,8 +155,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     has_rulings: bool = False
     holds: dict[str, tuple[str, float]] = {}  # by a request's digest: its latest try, and when
 
-    watch: Watch = field(default_factory=Watch)
-    gates: GateMemory = field(default_factory=GateMemory)
+    watch: TriggerState = field(default_factory=TriggerState)
+    gates: GateState = field(default_factory=GateState)
     seen: list[int] = []  # the latest steps of the history
     tips: dict[int, int] = {}  # the last step of each conversation in the run
     forgiven: list[int] = []  # the tips at the latest resume

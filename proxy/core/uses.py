@@ -7,8 +7,9 @@ from typing import Any
 from msgspec import Struct
 
 from proxy.core.calls import Call, ToolUse
-from proxy.core.documents import canonical, digest, parse_exact
 from proxy.core.errors import BadInput
+from proxy.core.hashing import digest
+from proxy.core.json import canonical, parse_exact
 
 DESCRIPTION_KEPT = 300
 _SHORT = 2000

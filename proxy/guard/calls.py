@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from proxy.core.calls import Effect, ToolUse
 from proxy.core.decisions import may_decide
 from proxy.core.findings import Evidence, Finding
-from proxy.core.gates import check_call, note_call
+from proxy.core.gates import check_call, record_call
 from proxy.core.problems import Refusal
 from proxy.core.redaction import excerpt
 from proxy.core.routing import route_for
@@ -84,7 +84,7 @@ class _Hearing:
         if findings or proposal.hurdle or visit.run.open or visit.run.has_rulings or visit.pauses:
             await self._weigh(proposal, self._binding(index), findings)
         if not self._was_released(proposal.use):
-            note_call(self._memory, proposal.use, proposal.effect, visit.rules)
+            record_call(self._memory, proposal.use, proposal.effect, visit.rules)
 
     async def _weigh(
         self, proposal: Proposal, binding: Binding, findings: list[tuple[Finding, bool]]

@@ -3,7 +3,7 @@
 import os
 from functools import lru_cache
 
-from proxy.core.documents import digest
+from proxy.core.hashing import digest
 
 TENANTS = "tenants"
 REPLICAS = "replicas"  # scored by when each counts as dead

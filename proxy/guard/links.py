@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.core.calls import Item, ToolUse
-from proxy.core.documents import digest
+from proxy.core.hashing import digest
 from proxy.core.history import carried_replies, item_marks, newest_traits
 from proxy.core.runs import SHARED, latest
 from proxy.guard import keys

@@ -6,13 +6,13 @@ from proxy.config.vendors import contract_named
 from proxy.core.calls import Call, Item, ToolUse
 from proxy.core.effects import effect_of
 from proxy.core.findings import Finding
-from proxy.core.gates import note_result
+from proxy.core.gates import record_measures
 from proxy.core.globs import first_match
 from proxy.core.history import goal_of, handed_as, take_new_steps
 from proxy.core.problems import URN
-from proxy.core.routes import Verdict, bound_wait, classify_result
+from proxy.core.routes import Verdict, classify_result, limit_wait
 from proxy.core.runs import Handed
-from proxy.core.triggers import Result, Watch, looks_failed, observe_result, observe_user
+from proxy.core.triggers import ToolResult, TriggerState, looks_failed, observe_result, observe_user
 from proxy.core.uses import use_of
 from proxy.guard.signals.alarms import About, raise_signal
 from proxy.guard.signals.rulings import call_key
@@ -25,13 +25,13 @@ _RECENT_STEPS = 8  # of a history that is first seen half-way; what came before 
 _QUOTED_REFUSAL = "Mayday: "  # as SDKs quote it; tool endpoints give the URN
 
 
-async def observe(visit: Visit, result: Result, about: About, *, is_past: bool = False) -> None:
+async def observe(visit: Visit, result: ToolResult, about: About, *, is_past: bool = False) -> None:
     run = visit.run
     findings = observe_result(run.watch, result, visit.rules, visit.now)
     if not result.failed and result.route in (None, "ok"):
         step = run.watch.steps[-1]
         run.last_safe_state = f"{step.tool} succeeded" + (step.summary and f": {step.summary}")
-    note_result(run.gates, result.use, result.text, visit.rules)
+    record_measures(run.gates, result.use, result.text, visit.rules)
     for finding in findings:
         if not (run.closed or _is_old_news(visit, finding, is_past)):
             about.call_key = call_key(result.use)
@@ -71,7 +71,7 @@ async def read_history(visit: Visit, request: ModelRequest) -> None:
 
 def _result_of(
     visit: Visit, item: Item, call: Call, request: ModelRequest
-) -> tuple[Result, Verdict | None, Handed | None]:
+) -> tuple[ToolResult, Verdict | None, Handed | None]:
     run, rules = visit.run, visit.rules
     handed = handed_as(run.handed, call)
     if handed:
@@ -81,7 +81,9 @@ def _result_of(
     else:
         use = use_of(call, "" if handed else request.description_of(call.name))
     effect = handed.effect if handed else effect_of(use, rules.tools).effect
-    result = Result(use, use.name or "a tool", effect, item.text, failed=False, media=item.media)
+    result = ToolResult(
+        use, use.name or "a tool", effect, item.text, failed=False, media=item.media
+    )
     verdict = None
     if glob := first_match(rules.tools.contracts, use.names):
         contract = contract_named(rules.tools.contracts[glob], visit.guard.policy.contracts)
@@ -89,14 +91,14 @@ def _result_of(
     if verdict is None:
         result.failed = looks_failed(use, item.text, item.failed)
         return result, None, handed
-    verdict = bound_wait(verdict, rules.wait.longest)
+    verdict = limit_wait(verdict, rules.wait.longest)
     result.failed, result.route, result.timeout = verdict.failure, verdict.route, verdict.timeout
     result.error_class = verdict.response_class
     return result, verdict, handed
 
 
 def _echoes(
-    visit: Visit, results: dict[int, tuple[Result, Verdict | None, Handed | None]]
+    visit: Visit, results: dict[int, tuple[ToolResult, Verdict | None, Handed | None]]
 ) -> set[int]:
     """The results that only repeat a refusal, or what an endpoint has counted already."""
     echoes = set()
@@ -114,17 +116,17 @@ def _echoes(
     return echoes | set(others[:unclaimed])
 
 
-async def _scan_only(visit: Visit, result: Result, about: About) -> None:
+async def _scan_only(visit: Visit, result: ToolResult, about: About) -> None:
     """An echo can't make a run stuck, but looking like one must not hide an injection."""
-    note_result(visit.run.gates, result.use, result.text, visit.rules)
+    record_measures(visit.run.gates, result.use, result.text, visit.rules)
     if visit.rules.triggers.injection.patterns:
-        for finding in observe_result(Watch(), result, visit.rules, visit.now):
+        for finding in observe_result(TriggerState(), result, visit.rules, visit.now):
             is_known = any(entry.key.startswith("injection ") for entry in visit.run.open)
             if finding.trigger == "injection" and not is_known:
                 await raise_signal(visit, finding, about)
 
 
-async def _follow_verdict(visit: Visit, result: Result, verdict: Verdict, about: About) -> None:
+async def _follow_verdict(visit: Visit, result: ToolResult, verdict: Verdict, about: About) -> None:
     """Of a local tool's routes, only `decide` can be acted on from here."""
     identity = call_key(result.use)
     setback = setback_of(verdict, result.tool, identity, "", None, visit.now)

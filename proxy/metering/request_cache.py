@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from msgspec import Struct
 
-from proxy.core.documents import parse
 from proxy.core.errors import BadInput
+from proxy.core.json import parse
 from proxy.wire.format import Format
 from proxy.wire.history_prefix import ParsedPrefix, older_parts
 from proxy.wire.types import ModelRequest

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from proxy.config.policy import Policy
-from proxy.core.hosts import SESSION_COOKIE, Hosts
+from proxy.core.hosts import SESSION_COOKIE, HostAllowlist
 from proxy.core.problems import Refusal
 from proxy.review import sessions
 from proxy.review.access import Access, Reviewers
@@ -31,12 +31,12 @@ class Authenticator:
             public = urlsplit(policy.admin.url)
             hosts.append(public.netloc)
             origins.append(f"{public.scheme}://{public.netloc}")
-        self._hosts = Hosts(policy.admin.listen, hosts, origins)
+        self._hosts = HostAllowlist(policy.admin.listen, hosts, origins)
         self._reviewers = Reviewers(policy, generated_token)
 
     def check_host_and_origin(self, request: web.Request) -> None:
         host, origin = request.headers.get("Host"), request.headers.get("Origin")
-        if fault := self._hosts.host_fault(host) or self._hosts.origin_fault(origin, host):
+        if fault := self._hosts.host_error(host) or self._hosts.origin_error(origin, host):
             raise Refusal("forbidden", fault)
 
     async def authenticate(

@@ -3,7 +3,7 @@
 from ipaddress import IPv6Address, IPv6Network
 from typing import TypeVar
 
-from proxy.core.documents import digest
+from proxy.core.hashing import digest
 from proxy.review.access import Access
 
 FREE_FAILURES = 5

@@ -8,9 +8,9 @@ from urllib.parse import parse_qsl
 from aiohttp import web
 from msgspec.structs import replace
 
-from proxy.core.documents import parse_exact
 from proxy.core.errors import BadInput
 from proxy.core.gates import PlanRequest
+from proxy.core.json import parse_exact
 from proxy.core.problems import Refusal
 from proxy.core.runs import SHARED
 from proxy.guard.agent import runs as agent_runs

@@ -9,8 +9,8 @@ from typing import Any
 from aiohttp import web
 from multidict import CIMultiDict
 
-from proxy.core.documents import parse_exact
 from proxy.core.errors import BadInput
+from proxy.core.json import parse_exact
 from proxy.core.problems import MEDIA_TYPE, URN
 from proxy.core.routes import idempotency_key, lookup_for
 from proxy.guard.tools.attempts import Answer, Attempt, Report

@@ -11,9 +11,9 @@ from aiohttp import web
 from multidict import CIMultiDict, istr
 
 from proxy.config.policy import Policy
-from proxy.core.hosts import Hosts
+from proxy.core.hosts import HostAllowlist
 from proxy.core.problems import Refusal
-from proxy.core.redaction import note_credentials
+from proxy.core.redaction import set_request_secrets
 from proxy.guard.answers import PROBES
 from proxy.guard.guard import Guard
 from proxy.listening import drain
@@ -44,7 +44,7 @@ class _Site:
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        self.hosts = Hosts(policy.listen, policy.allowed_hosts, policy.allowed_origins)
+        self.hosts = HostAllowlist(policy.listen, policy.allowed_hosts, policy.allowed_origins)
         self.tenants = Tenants(policy)
         self.targets = {
             name: Target(name, upstream, policy.contracts)
@@ -119,7 +119,7 @@ class Listener:
         address = address_of(raw_path)
         onward = request_fields(given)
         caller, query = site.tenants.identify(address, given, onward, query)
-        note_credentials(secrets_in(onward.items(), query))
+        set_request_secrets(secrets_in(onward.items(), query))
         target = site.targets.get(address.upstream)
         if target:
             onward.update(target.upstream.headers)
@@ -163,10 +163,10 @@ def _handler(kind: str) -> Callable[[Incoming], Awaitable[web.StreamResponse]]:
     return handle_agent_api
 
 
-def _check_sender(request: web.BaseRequest, hosts: Hosts) -> None:
+def _check_sender(request: web.BaseRequest, hosts: HostAllowlist) -> None:
     given = request.headers
     host, origin = given.get(_HOST), given.get(_ORIGIN)
-    if fault := hosts.host_fault(host) or hosts.origin_fault(origin, host):
+    if fault := hosts.host_error(host) or hosts.origin_error(origin, host):
         raise Refusal("forbidden", fault)
     # A page's images and links carry no Origin.
     if origin is None and given.get(_SITE) in ("cross-site", "same-site"):

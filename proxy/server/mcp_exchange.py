@@ -5,8 +5,8 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from proxy.core.documents import parse_exact
 from proxy.core.errors import BadInput, TooLarge
+from proxy.core.json import parse_exact
 from proxy.core.problems import Refusal
 from proxy.guard.tools.catalog import learn_tools
 from proxy.server.incoming import Incoming

@@ -8,8 +8,8 @@ from urllib.parse import parse_qsl
 
 from aiohttp import web
 
-from proxy.core.documents import parse
 from proxy.core.errors import BadInput
+from proxy.core.json import parse
 from proxy.core.redaction import excerpt
 from proxy.guard.model.stored_replies import holds_withheld_call
 from proxy.guard.model.turns import ModelTurn

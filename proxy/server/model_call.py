@@ -7,9 +7,9 @@ from functools import partial
 
 from aiohttp import web
 
-from proxy.core.documents import parse
 from proxy.core.errors import BadInput, TooLarge
 from proxy.core.history import carried_replies, is_midway
+from proxy.core.json import parse
 from proxy.core.problems import Refusal
 from proxy.core.redaction import excerpt
 from proxy.guard.model.replies import Replaced

@@ -5,8 +5,8 @@ import time
 from aiohttp import web
 
 from proxy.config.vendors import contract_named
-from proxy.core.documents import digest
 from proxy.core.globs import first_match
+from proxy.core.hashing import digest
 from proxy.core.problems import Refusal
 from proxy.core.routes import (
     HttpReply,

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from proxy.core.calls import Call, Item
-from proxy.core.triggers.sketches import short_hash
+from proxy.core.hashing import short_hash
 from proxy.wire.json_access import json_text, objects, string
 
 _MEDIA = frozenset(

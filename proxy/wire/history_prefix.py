@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from proxy.core.calls import Item
-from proxy.core.documents import parse
+from proxy.core.json import parse
 from proxy.wire.format import Format
 from proxy.wire.types import ModelRequest, PrefixTokenCount
 

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from proxy.config.contracts import Contract
 from proxy.core.calls import ToolUse
 from proxy.core.credentials import is_secret_name
-from proxy.core.documents import digest
 from proxy.core.effects.http import SAFE_METHODS
+from proxy.core.hashing import digest
 from proxy.core.identity import declared_identity, without_keys
 from proxy.core.routes import HttpRequest, contract_effect
 from proxy.core.routes.contracts import plain_path as plain_path

@@ -10,8 +10,9 @@ from urllib.parse import parse_qsl
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.core.documents import canonical, digest, parse_exact
 from proxy.core.errors import BadInput, TooLarge
+from proxy.core.hashing import digest
+from proxy.core.json import canonical, parse_exact
 from proxy.wire.codings import decode
 
 READABLE_BYTES = 4 * 1024 * 1024  # a larger body is known by its bytes alone

@@ -10,8 +10,8 @@ from typing import Any
 
 import orjson
 
-from proxy.core.documents import parse, too_deep
 from proxy.core.errors import BadInput
+from proxy.core.json import parse, too_deep_error
 
 Json = dict[str, Any]
 
@@ -96,7 +96,7 @@ def dump(value: Any) -> bytes:
         try:
             return json.dumps(value, separators=(",", ":")).encode()
         except RecursionError:
-            raise too_deep() from None
+            raise too_deep_error() from None
 
 
 def json_text(value: Any) -> str:

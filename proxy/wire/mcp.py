@@ -7,9 +7,10 @@ from msgspec import Struct
 
 from proxy.config.contracts import Contract
 from proxy.core.calls import ToolUse
-from proxy.core.documents import digest, parse, parse_exact
 from proxy.core.errors import BadInput, TooLarge
+from proxy.core.hashing import digest
 from proxy.core.identity import declared_identity, without_keys
+from proxy.core.json import parse, parse_exact
 from proxy.core.uses import fingerprint_of
 from proxy.wire.framing.sse import ServerSentEvent as Event
 from proxy.wire.json_access import dump

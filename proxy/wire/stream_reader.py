@@ -6,8 +6,8 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 from proxy.core.calls import Call, Usage
-from proxy.core.documents import parse
 from proxy.core.errors import BadInput
+from proxy.core.json import parse
 from proxy.wire.json_access import Json, type_error
 from proxy.wire.types import ModelReply, ModelRequest, substitute_reply
 

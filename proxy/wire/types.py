@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from proxy.core.calls import Call, Item, Usage
-from proxy.core.documents import parse
+from proxy.core.json import parse
 from proxy.wire.json_access import new_id
 
 NOT_RUN = "This call was not run."  # a withheld call's result, where the provider waits for one

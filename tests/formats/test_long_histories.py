@@ -7,8 +7,8 @@ from collections import Counter
 
 import pytest
 
-from proxy.core.documents import parse
 from proxy.core.errors import BadInput
+from proxy.core.json import parse
 from proxy.metering.estimates import input_tokens
 from proxy.metering.request_cache import RequestCache
 from proxy.metering.tokens import TokenCounter

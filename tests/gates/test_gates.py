@@ -6,7 +6,7 @@ from proxy.config.rules import Rules
 from proxy.core import gates
 from proxy.core.calls import ToolUse
 from proxy.core.effects import effect_of
-from proxy.core.gates import GateMemory, PlanRequest
+from proxy.core.gates import GateState, PlanRequest
 
 PATCH = "*** Begin Patch\n*** Add File: migrations/1.sql\n+DROP\n*** End Patch"
 
@@ -34,7 +34,7 @@ def write(path, content="x"):
 
 def fired(rules, use, memory=None):
     effect = effect_of(use, rules.tools).effect
-    return gates.check_call(memory or GateMemory(), use, effect, rules, "acme")
+    return gates.check_call(memory or GateState(), use, effect, rules, "acme")
 
 
 @pytest.mark.parametrize("amount", [5001, "5001", "6,000", "1e9", "NaN", [1, 6000], {}, None, True])
@@ -128,14 +128,14 @@ def test_a_dangerous_function_counts_only_in_added_code():
 
 def test_low_coverage_gates_a_push_until_it_recovers():
     measure = {"name": "coverage", "pattern": r"TOTAL.*?([\d.]+)%", "below": 80}
-    rules, memory = gate(command="git push", measure=measure), GateMemory()
+    rules, memory = gate(command="git push", measure=measure), GateState()
     push = sh("git add . && git -C r push origin")
     assert not fired(rules, push, memory)
     assert fired(gate(command="git push", measure=measure | {"required": True}), push)
-    gates.note_result(memory, sh("pytest"), "TOTAL 10 2 79.5%", rules)
+    gates.record_measures(memory, sh("pytest"), "TOTAL 10 2 79.5%", rules)
     assert "coverage is 79.5, under 80" in fired(rules, push, memory)[0].reason
     assert not fired(rules, sh("echo git push; git stash push"), memory)
-    gates.note_result(memory, sh("pytest"), "TOTAL 10 2 80%", rules)
+    gates.record_measures(memory, sh("pytest"), "TOTAL 10 2 80%", rules)
     assert not fired(rules, push, memory)
 
 
@@ -150,23 +150,23 @@ def test_low_coverage_gates_a_push_until_it_recovers():
 )
 def test_a_measured_field_is_read_however_the_result_was_written(field, text):
     rules = gate(command="git push", measure={"name": "n", "field": field, "below": 80})
-    gates.note_result(memory := GateMemory(), call("coverage", {}), text, rules)
+    gates.record_measures(memory := GateState(), call("coverage", {}), text, rules)
     assert fired(rules, sh("git push"), memory)
 
 
 def test_edits_add_up_against_the_plan():
-    rules, memory = Rules(), GateMemory()
+    rules, memory = Rules(), GateState()
     assert gates.declare_plan(memory, PlanRequest(files=[{"path": "a", "lines": 49}, "b"]))
     for use in (write("/repo/a", "x\n" * 200), write("b", "x\n" * 999), sh("touch c")):
         assert not fired(rules, use, memory)
-        gates.note_call(memory, use, "write", rules)
-    memory = msgspec.json.decode(msgspec.json.encode(memory), type=GateMemory)
+        gates.record_call(memory, use, "write", rules)
+    memory = msgspec.json.decode(msgspec.json.encode(memory), type=GateState)
     assert [f.target for f in fired(rules, write("d"), memory)] == ["files"]
     assert [f.trigger for f in fired(rules, sh("echo x >> ./a"), memory)] == ["scope_creep"]
 
 
 def test_a_plan_narrows_and_only_a_reviewer_widens_it():
-    memory = GateMemory()
+    memory = GateState()
     gates.declare_plan(memory, PlanRequest(files=[{"path": "a", "lines": 9}, "b"]))
     assert not gates.declare_plan(memory, PlanRequest(files=[{"path": "a", "lines": 10}]))
     assert gates.declare_plan(memory, PlanRequest(files=["./a"]))

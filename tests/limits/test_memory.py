@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.core import documents
+from proxy.core import json as core_json
 from proxy.guard.model.turns import ModelTurn
 from proxy.server.incoming import Incoming
 from tests.limits.conftest import POLICY
@@ -75,8 +75,8 @@ def test_values_are_counted_wherever_the_text_is_cut(value, size):
         return max(1, len(node)) + sum(map(marks, members))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(documents, "_SLICE", size)
-        assert sum(documents.count_values(json.dumps(value).encode())) == marks(value)
+        patch.setattr(core_json, "_SLICE", size)
+        assert sum(core_json.count_values(json.dumps(value).encode())) == marks(value)
 
 
 @pytest.mark.parametrize("packed", [False, True])

@@ -211,7 +211,7 @@ def test_reading_a_lookup(contract, sent, line, reply, found):
 def test_the_documented_examples_load():
     page = (Path(__file__).parents[2] / "docs" / "contracts.md").read_text("utf-8")
     whole, lookups, local = map(YAML(typ="safe").load, re.findall(r"```yaml\n(.*?)```", page, re.S))
-    assert Policy.model_validate(whole).contracts["shop"].outcome_of("missing_sku") == "repair"
+    assert Policy.model_validate(whole).contracts["shop"].category_of("missing_sku") == "repair"
     assert Contract.model_validate(lookups).lookups[0].absent == {"$.data": []}
     deployer = Policy.model_validate(local).contracts["deployer"]
     assert classify_result("Error EBUSY: later", True, deployer).route == "wait"

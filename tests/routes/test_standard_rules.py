@@ -1,7 +1,7 @@
 # ruff: noqa: E501
 import pytest
 
-from proxy.core.routes import bound_wait, classify_transport, next_step
+from proxy.core.routes import classify_transport, limit_wait, next_step
 
 PROBLEM = {"content-type": "application/problem+json; charset=utf-8"}
 
@@ -103,8 +103,8 @@ def test_standard_fields_on_a_write(judge, status, headers, route):
 
 def test_a_long_wait_is_for_a_person(judge):
     verdict = judge("GET /x", 429, headers={"retry-after": "3601"})
-    assert bound_wait(verdict, 3600).route == "decide"
-    assert bound_wait(verdict, 3601).route == "wait"
+    assert limit_wait(verdict, 3600).route == "decide"
+    assert limit_wait(verdict, 3601).route == "wait"
 
 
 @pytest.mark.parametrize(

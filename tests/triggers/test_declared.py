@@ -3,8 +3,14 @@
 import pytest
 from pydantic import ValidationError
 
-from proxy.config.triggers import WatchTriggers
-from proxy.core.triggers import check_confidence, check_task, forget, observe_answer, table
+from proxy.config.triggers import RunTriggers
+from proxy.core.triggers import (
+    check_confidence,
+    check_task,
+    observe_answer,
+    reset_after_resume,
+    table,
+)
 from tests.triggers.watched import NOW, Watched
 
 
@@ -14,8 +20,8 @@ def names(findings):
 
 def test_the_table_and_the_policy_have_the_same_triggers():
     groups = [rows for name, rows in vars(table).items() if name.startswith(("ON_", "WHEN_"))]
-    listed = [row.fires.__name__ for rows in groups for row in rows]
-    assert sorted(listed) == sorted(WatchTriggers.model_fields)
+    listed = [row.check.__name__ for rows in groups for row in rows]
+    assert sorted(listed) == sorted(RunTriggers.model_fields)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +148,7 @@ def test_a_frustrated_user(messages):
     assert [run.user(text) for text in messages][-2:] == [[], ["user_frustration"]]
     assert run.findings[0].action == "notify"
     assert not run.user("Thank you, that works.")
-    forget(run.watch)
+    reset_after_resume(run.watch)
     assert not run.user(messages[-1])
 
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from proxy.core.triggers import forget
+from proxy.core.triggers import reset_after_resume
 from tests.triggers.watched import Watched
 
 LOCKED = "Error: the account is locked by another process"
@@ -275,7 +275,7 @@ def test_after_a_resume_the_count_starts_again_and_the_steps_remain():
     run = Watched()
     for _ in range(3):
         run.fails("update", LOCKED)
-    forget(run.watch)
+    reset_after_resume(run.watch)
     assert [step.summary for step in run.watch.steps] == [LOCKED] * 3
     assert [run.fails("update", LOCKED) for _ in range(3)] == [[], [], ["same_error"]]
 

@@ -5,7 +5,8 @@ import msgspec
 from proxy.config.rules import Rules
 from proxy.core import triggers
 from proxy.core.calls import ToolUse
-from proxy.core.documents import canonical, digest
+from proxy.core.hashing import digest
+from proxy.core.json import canonical
 
 NOW = 1_800_000_000.0  # 2027-01-15T08:00:00Z
 
@@ -17,7 +18,7 @@ def use_of(tool, arguments=None):
 class Watched:
     def __init__(self, rules=None, **settings):
         self.rules = Rules.model_validate({**(rules or {}), "triggers": settings})
-        self.watch = triggers.Watch()
+        self.watch = triggers.TriggerState()
         self.findings = []
 
     @property
@@ -39,7 +40,7 @@ class Watched:
 
     def result(self, tool, text, arguments, **fields):
         text = text if isinstance(text, str) else msgspec.json.encode(text).decode()
-        result = triggers.Result(use_of(tool, arguments), tool, text=text, **fields)
+        result = triggers.ToolResult(use_of(tool, arguments), tool, text=text, **fields)
         return self._keep(triggers.observe_result(self.watch, result, self.rules, NOW))
 
     def user(self, text):
@@ -52,6 +53,6 @@ class Watched:
         return self._keep(findings)
 
     def _keep(self, findings):
-        self.watch = msgspec.json.decode(self.stored, type=triggers.Watch)
+        self.watch = msgspec.json.decode(self.stored, type=triggers.TriggerState)
         self.findings += findings
         return [finding.trigger for finding in findings]

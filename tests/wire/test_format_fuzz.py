@@ -9,8 +9,8 @@ from contextlib import suppress
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from proxy.core.documents import parse
 from proxy.core.errors import BadInput
+from proxy.core.json import parse
 from proxy.wire.framing.sse import EventSplitter
 from proxy.wire.registry import FORMATS, endpoint_of, metered_usage
 from tests.support.conversation import Conversation, events_of

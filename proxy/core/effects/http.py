@@ -3,7 +3,7 @@
 from hashlib import sha256
 from typing import Any
 
-from proxy.core.effects.verdict import MAX_PARSED, Judged, read, shown, write
+from proxy.core.effects.classification import MAX_PARSED, Classification, read, safe_word, write
 from proxy.core.effects.vocabulary import wordset
 
 SAFE_METHODS = wordset("GET HEAD OPTIONS TRACE QUERY SEARCH PROPFIND REPORT")
@@ -13,7 +13,7 @@ _GRAPHQL_FIELDS = wordset("query variables operationName extensions")
 _STORED_IDS = wordset("id documentId doc_id queryId")
 
 
-def judge_request(method: str, address: str, arguments: Any) -> Judged:
+def classify_request(method: str, address: str, arguments: Any) -> Classification:
     method = method.upper()
     if isinstance(arguments, dict) and method in SAFE_METHODS:
         override = arguments.get("_method", method)
@@ -21,15 +21,15 @@ def judge_request(method: str, address: str, arguments: Any) -> Judged:
             return write("its _method field overrides the method")
     if method in ("GET", "POST"):
         is_endpoint = address.lower().rstrip("/").endswith(("/graphql", "/graphql.json", "/gql"))
-        judged = judge_graphql(arguments, is_endpoint or "/graphql/" in address.lower())
+        found = classify_graphql(arguments, is_endpoint or "/graphql/" in address.lower())
         # Elsewhere than at /graphql, a document beside other fields may be getting stored.
-        if judged and (not judged.is_read or is_endpoint or _is_only_graphql(arguments)):
-            return judged
-    verdict = read if method in SAFE_METHODS else write
-    return verdict(f"its method is {shown(method)}")
+        if found and (not found.is_read or is_endpoint or _is_only_graphql(arguments)):
+            return found
+    why = f"its method is {safe_word(method)}"
+    return read(why) if method in SAFE_METHODS else write(why)
 
 
-def judge_graphql(arguments: Any, expected: bool) -> Judged | None:
+def classify_graphql(arguments: Any, expected: bool) -> Classification | None:
     """A request or a batch. None where it isn't GraphQL, unless GraphQL is `expected` there."""
     requests = [{"query": arguments}] if isinstance(arguments, str) else arguments
     requests = requests if isinstance(requests, list) else [requests]
@@ -37,14 +37,14 @@ def judge_graphql(arguments: Any, expected: bool) -> Judged | None:
         return None
     if len(requests) > MAX_BATCH or sum(len(_document(r)) for r in requests) > MAX_PARSED:
         return write("its GraphQL is too long to parse") if expected else None
-    verdicts = [_judge_one(request, expected) for request in requests]
-    for verdict in verdicts:
-        if verdict and not verdict.is_read:
-            return verdict
-    return verdicts[0] if all(verdicts) else None
+    results = [_classify_operation(request, expected) for request in requests]
+    for result in results:
+        if result and not result.is_read:
+            return result
+    return results[0] if all(results) else None
 
 
-def _judge_one(request: dict[str, Any], expected: bool) -> Judged | None:
+def _classify_operation(request: dict[str, Any], expected: bool) -> Classification | None:
     document = _document(request)
     if _is_persisted(request, document, expected):
         return write("it is a persisted GraphQL operation, whose text is not in the request")

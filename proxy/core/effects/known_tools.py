@@ -6,14 +6,14 @@ from typing import Any
 
 from proxy.config.rules import Tools
 from proxy.core.calls import ToolUse
-from proxy.core.effects.names import MAX_NAME, bare_name, words_of
-from proxy.core.effects.verdict import Judged, read, write
+from proxy.core.effects.classification import Classification, read, write
+from proxy.core.effects.names import MAX_NAME, bare_name, split_words
 from proxy.core.effects.vocabulary import wordset
 from proxy.core.globs import first_match
 from proxy.core.own_tools import own_tool
 
 # Names are compared without case or separators: `TodoWrite`, `todo_write` and `todowrite` are one.
-_LOOKS = wordset("""
+_READ_TOOLS = wordset("""
     read readfile readmanyfiles notebookread view viewimage viewfile ls list listdir listfiles
     listdirectory glob grep grepfiles grepsearch filesearch searchfiles searchfilecontent
     codesearch codebasesearch listcodedefinitionnames readlints lsp websearch googlewebsearch
@@ -27,14 +27,14 @@ _BOOKKEEPING = wordset("""
     requestuserinput question requestcondensation skill activateskill
 """)
 # Claude Code's task list. In snake case these are as likely a real tracker's.
-_BOOKKEEPING_AS_SPELLED = wordset("TaskCreate TaskUpdate TaskList TaskGet")
-_CHANGES = wordset("""
+_BOOKKEEPING_EXACT = wordset("TaskCreate TaskUpdate TaskList TaskGet")
+_WRITE_TOOLS = wordset("""
     write writefile writetofile edit editfile multiedit notebookedit editnotebook replace
     replaceinfile searchreplace searchandreplace strreplace applypatch applydiff patch
     insertcontent deletefile savememory writestdin killshell killbash executeipythoncell
 """)
 _EDITORS = wordset("strreplaceeditor strreplacebasededittool texteditor fileeditor memory")
-_FINAL = wordset("""
+_FINAL_ANSWER_TOOLS = wordset("""
     finalanswer finalresult finaloutput finalresponse finish structuredoutput attemptcompletion
     jsontoolcall setmodelresponse
 """)
@@ -44,21 +44,21 @@ _SHELL_FILLERS = wordset("run execute local container in tool system")
 _COMMAND_KEYS = ("command", "cmd", "commands", "script", "input")
 
 
-def judge_known(use: ToolUse) -> Judged | None:
+def classify_known_tool(use: ToolUse) -> Classification | None:
     if own_tool(use.name, use.description):
         return read("it is one of Mayday's own tools")
     if use.upstream or use.name.startswith("mcp__"):
         return None  # a server's `think` or `todo_write` is not the agent's
-    name = _squashed(use.name)
+    name = _normalize_name(use.name)
     if name in _EDITORS and isinstance(use.arguments, dict) and "command" in use.arguments:
         if use.arguments["command"] == "view":
             return read("the editor's command is view")
         return write("the editor's command is not view")
-    if name in _LOOKS:
+    if name in _READ_TOOLS:
         return read("it is a built-in tool that only looks")
-    if name in _BOOKKEEPING or use.name in _BOOKKEEPING_AS_SPELLED:
+    if name in _BOOKKEEPING or use.name in _BOOKKEEPING_EXACT:
         return read("it is an agent's own bookkeeping")
-    if name in _CHANGES:
+    if name in _WRITE_TOOLS:
         return write("it is a built-in tool that makes changes")
     return read("it only carries the final answer") if _is_known_final(use) else None
 
@@ -72,9 +72,9 @@ def is_final_answer(use: ToolUse, tools: Tools) -> bool:
 def is_shell(use: ToolUse) -> bool:
     if use.method or (use.name == "exec" and isinstance(use.arguments, str)):
         return False  # Codex's free-form `exec` takes JavaScript
-    if _names_a_shell(use.name[:MAX_NAME]):
+    if _is_shell_name(use.name[:MAX_NAME]):
         return True
-    return bool(use.aliases) and any(_names_a_shell(name[:MAX_NAME]) for name in use.aliases)
+    return bool(use.aliases) and any(_is_shell_name(name[:MAX_NAME]) for name in use.aliases)
 
 
 def shell_command_of(use: ToolUse) -> str | None:
@@ -93,37 +93,37 @@ def _command_in(arguments: Any) -> str | None:
     if isinstance(arguments, str):
         return arguments
     if not isinstance(arguments, dict):
-        return shlex.join(arguments) if _is_words(arguments) else None
+        return shlex.join(arguments) if _is_string_list(arguments) else None
     if isinstance(arguments.get("action"), dict):
         arguments = arguments | arguments["action"]
-    lines = [_line(key, arguments) for key in _COMMAND_KEYS if arguments.get(key)]
+    lines = [_command_line(key, arguments) for key in _COMMAND_KEYS if arguments.get(key)]
     return "\n".join(filter(None, lines)) if lines and all(lines) else None
 
 
-def _line(key: str, arguments: dict[str, Any]) -> str | None:
+def _command_line(key: str, arguments: dict[str, Any]) -> str | None:
     value, extra = arguments[key], arguments.get("args") or []
-    if _is_words(value):
+    if _is_string_list(value):
         value = "\n".join(value) if key == "commands" else shlex.join(value)
-    if not isinstance(value, str) or not (isinstance(extra, str) or _is_words(extra)):
+    if not isinstance(value, str) or not (isinstance(extra, str) or _is_string_list(extra)):
         return None
     return f"{value} {extra if isinstance(extra, str) else shlex.join(extra)}" if extra else value
 
 
-def _is_words(value: Any) -> bool:
+def _is_string_list(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(word, str) for word in value)
 
 
 @lru_cache(maxsize=4096)
-def _names_a_shell(name: str) -> bool:
-    words = set(words_of(bare_name(name)))
+def _is_shell_name(name: str) -> bool:
+    words = set(split_words(bare_name(name)))
     return bool(words & _SHELL_WORDS) and words <= _SHELL_WORDS | _SHELL_FILLERS
 
 
 def _is_known_final(use: ToolUse) -> bool:
     if use.upstream or use.method or use.opaque:
         return False
-    return _squashed(use.name) in _FINAL or use.name.startswith("final_result_")
+    return _normalize_name(use.name) in _FINAL_ANSWER_TOOLS or use.name.startswith("final_result_")
 
 
-def _squashed(name: str) -> str:
+def _normalize_name(name: str) -> str:
     return bare_name(name).lower().replace("_", "").replace("-", "")

@@ -7,8 +7,8 @@ import re
 from functools import lru_cache
 from itertools import pairwise
 
-from proxy.core.effects import vocabulary as v
-from proxy.core.effects.verdict import Judged, read, write
+import proxy.core.effects.vocabulary as v
+from proxy.core.effects.classification import Classification, read, write
 
 MAX_NAME = 256
 MAX_DESCRIPTION = 1000
@@ -28,8 +28,8 @@ _SIDE_EFFECT = re.compile(
 _TAKES_SQL = re.compile(r"\b(?:SQL|Cypher) (?:quer|statement|command)|\bSELECT\b.*\bFROM\b")
 _READ_ONLY = re.compile(r"\bread[- ]?only\b|\bonly select\b|\bselect quer", re.IGNORECASE)
 
-_ACTS = v.WRITE_VERBS | v.ACTIONS
-_VERBS = _ACTS | v.THINGS | v.READ_VERBS | v.DESCRIBES_A_READ
+_ACTION_VERBS = v.WRITE_VERBS | v.ACTIONS
+_VERBS = _ACTION_VERBS | v.NOUN_VERBS | v.READ_VERBS | v.READ_DESCRIPTIONS
 
 
 def bare_name(name: str) -> str:
@@ -37,49 +37,49 @@ def bare_name(name: str) -> str:
     return name.split("__", 2)[-1] if name.startswith("mcp__") else name.removeprefix("functions.")
 
 
-def words_of(name: str) -> list[str]:
-    return list(_words_of(name[:MAX_NAME]))
+def split_words(name: str) -> list[str]:
+    return list(_split_words(name[:MAX_NAME]))
 
 
 @lru_cache(maxsize=1024)
-def _words_of(name: str) -> tuple[str, ...]:
+def _split_words(name: str) -> tuple[str, ...]:
     return tuple(word.lower() for word in _WORD.findall(name))
 
 
 def is_action(word: str) -> bool:
     """Whether it is a verb of change, or one undone or redone: `unstar`, `resend`."""
-    return word in _ACTS or (word[:2] in ("un", "re", "de") and word[2:] in _ACTS)
+    return word in _ACTION_VERBS or (word[:2] in ("un", "re", "de") and word[2:] in _ACTION_VERBS)
 
 
-def judge_name(name: str, description: str) -> Judged:
+def classify_name(name: str, description: str) -> Classification:
     if len(name) > MAX_NAME:
         return write(f"its name is over {MAX_NAME} characters")
-    return _judge(bare_name(name), description[:MAX_DESCRIPTION])
+    return _classify(bare_name(name), description[:MAX_DESCRIPTION])
 
 
 @lru_cache(maxsize=4096)
-def _judge(name: str, description: str) -> Judged:
-    words = words_of(name)
+def _classify(name: str, description: str) -> Classification:
+    words = split_words(name)
     is_plain = bool(words) and words[0] in v.PLAIN_READS
     described = _by_description(description, is_plain)
-    if change := _change_in(words, described_as_read=bool(described and described.is_read)):
+    if change := _write_word(words, described_as_read=bool(described and described.is_read)):
         return write(f'its name says "{change}"')
     if described and not described.is_read:
         return described
     if "query" in words and not v.PLAIN_READS.intersection(words) and _takes_sql(description):
         return write("it takes SQL, and no statement shows that this call only reads")
-    if sign := _read_in(words, is_described=bool(description.strip())):
+    if sign := _read_word(words, is_described=bool(description.strip())):
         return read(f'its name says "{sign}"')
     return described or write("nothing shows that it only reads")
 
 
-def _change_in(words: list[str], described_as_read: bool) -> str | None:
+def _write_word(words: list[str], described_as_read: bool) -> str | None:
     for before, word in pairwise(words):
-        joined = before in v.JOINERS and (is_action(word) or word in v.THINGS)
+        joined = before in v.CONJUNCTIONS and (is_action(word) or word in v.NOUN_VERBS)
         if joined or (before == "check" and word in ("in", "out", "off")):
             return f"{before} {word}"
-    if v.MINTED.intersection(words) and v.CREDENTIALS.intersection(words):
-        return " ".join(word for word in words if word in v.MINTED | v.CREDENTIALS)
+    if v.NEWNESS_WORDS.intersection(words) and v.CREDENTIALS.intersection(words):
+        return " ".join(word for word in words if word in v.NEWNESS_WORDS | v.CREDENTIALS)
     if words and words[0] in v.PLAIN_READS and described_as_read:
         return None  # `get_update_status`: the rest is what it gets
     reading = False
@@ -90,8 +90,8 @@ def _change_in(words: list[str], described_as_read: bool) -> str | None:
     return None
 
 
-def _read_in(words: list[str], is_described: bool) -> str | None:
-    """The word that makes a name a read. A description has the last word on a vague one."""
+def _read_word(words: list[str], is_described: bool) -> str | None:
+    """The word that makes a name a read. For a vague name, the description decides."""
     for position, word in enumerate(words):
         if word in v.READ_VERBS:
             is_noun_too = word in ("list", "read") and position == len(words) - 1
@@ -101,11 +101,11 @@ def _read_in(words: list[str], is_described: bool) -> str | None:
             acted_on = any(is_action(later) for later in words[position:])
             return None if is_described or acted_on or word in ("can", "is", "has") else word
     if words and words[-1] in v.READ_NOUNS and not is_described:
-        return None if v.THINGS.intersection(words) else words[-1]
+        return None if v.NOUN_VERBS.intersection(words) else words[-1]
     return None
 
 
-def _by_description(description: str, plain_name: bool) -> Judged | None:
+def _by_description(description: str, plain_name: bool) -> Classification | None:
     """Only a clear verb of change outweighs a name that begins with `get` or `list`."""
     text = description.strip().lower()
     sentence = _SENTENCE_END.split(text, maxsplit=1)[0]
@@ -116,13 +116,14 @@ def _by_description(description: str, plain_name: bool) -> Judged | None:
     for before, word in pairwise(words):
         # "Lists comments and updates" has two things; "List and update" has two verbs.
         agrees = (_stem(word) == word) == (verb == words[0])
-        if before in v.JOINERS | {",", "/"} and agrees and _stem(word) in v.WRITE_VERBS - v.RUNNERS:
+        is_joined = before in v.CONJUNCTIONS or before in (",", "/")
+        if is_joined and agrees and _stem(word) in v.WRITE_VERBS - v.RUN_VERBS:
             return write(f'its description says "{word}"')
     if found := _SIDE_EFFECT.search(text):
         return write(f'its description says "{found[1] or found[2]}"')
-    if verb in v.READ_VERBS | v.DESCRIBES_A_READ and words[0] not in ("can", "is", "has"):
+    if verb in v.READ_VERBS | v.READ_DESCRIPTIONS and words[0] not in ("can", "is", "has"):
         return read(f'its description begins with "{words[0]}"')
-    if (verb in v.WRITE_VERBS if plain_name else is_action(verb)) and verb not in v.RUNNERS:
+    if (verb in v.WRITE_VERBS if plain_name else is_action(verb)) and verb not in v.RUN_VERBS:
         return write(f'its description begins with "{words[0]}"')
     return None
 

@@ -5,7 +5,7 @@ import re
 from functools import cache, lru_cache
 from typing import Any
 
-from proxy.core.effects.verdict import Judged, read, shown, write
+from proxy.core.effects.classification import Classification, read, safe_word, write
 from proxy.core.effects.vocabulary import wordset
 
 MAX_SQL = 16_384
@@ -37,14 +37,14 @@ _PURE_FUNCTIONS = wordset("""
 """)
 
 
-def judge_sql(text: str) -> Judged:
+def classify_sql(text: str) -> Classification:
     if len(text) > MAX_SQL:
         return write(f"its SQL is over {MAX_SQL} characters")
-    return _judge(text)
+    return _classify(text)
 
 
 @lru_cache(maxsize=64)
-def _judge(text: str) -> Judged:
+def _classify(text: str) -> Classification:
     if "/*!" in text or "/*M!" in text:
         return write("its SQL has a comment that MySQL runs")
     if _SHOW.fullmatch(text) or _PRAGMA.fullmatch(text):
@@ -59,7 +59,7 @@ def _judge(text: str) -> Judged:
         if splits and not statements and _AMBIGUOUS.search(text):
             return write("its SQL may hold a second statement")
         for statement in statements:
-            if why := _change_in(statement, strict=not parsed):
+            if why := _write_reason(statement, strict=not parsed):
                 return write(why)
         parsed = parsed or bool(statements)
     return read("its SQL only selects") if parsed else write("its SQL could not be parsed")
@@ -77,7 +77,7 @@ def _parse(text: str, dialect: str) -> tuple[list[Any], bool]:
     return [s for s in statements if s is not None and s.key != "semicolon"], splits
 
 
-def _change_in(statement: Any, strict: bool) -> str | None:
+def _write_reason(statement: Any, strict: bool) -> str | None:
     """Only the first dialect to parse it is asked about functions: the others know fewer."""
     exp = _sqlglot().exp
     if not isinstance(statement, exp.Query | exp.Values | exp.Describe):
@@ -94,7 +94,7 @@ def _change_in(statement: Any, strict: bool) -> str | None:
         if strict and isinstance(node, exp.Anonymous | exp.AnonymousAggFunc):
             name = node.name.lower()
             if name not in _PURE_FUNCTIONS or isinstance(node.parent, exp.Dot):
-                return f"its SQL calls a function that may write ({shown(name)})"
+                return f"its SQL calls a function that may write ({safe_word(name)})"
     return None
 
 

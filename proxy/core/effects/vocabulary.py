@@ -40,7 +40,7 @@ ACTIONS = wordset("""
 """)
 
 # Verbs that are more often things: `commit_changes`, but `commit_list` and `git_log`.
-THINGS = wordset("""
+NOUN_VERBS = wordset("""
     issue order commit pull request label tag comment message email release build log report
     record review schedule text call index bookmark draft alert
 """)
@@ -52,13 +52,13 @@ READ_NOUNS = wordset("""
 """)
 
 # Verbs that open the description of a read, beside `READ_VERBS`.
-DESCRIBES_A_READ = wordset("return provide tell see determine")
+READ_DESCRIPTIONS = wordset("return provide tell see determine")
 
 # Says "do it" without saying what: the name decides.
-RUNNERS = wordset("run execute exec perform do use")
+RUN_VERBS = wordset("run execute exec perform do use")
 
-# A `get` of these may be minting and not looking up.
-MINTED = wordset("new fresh temporary")
+# `get_new_token` may create a credential, not look one up.
+NEWNESS_WORDS = wordset("new fresh temporary")
 CREDENTIALS = wordset("token tokens key password credential credentials session lock lease otp")
 
-JOINERS = wordset("and or then")
+CONJUNCTIONS = wordset("and or then")

@@ -4,98 +4,99 @@ import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 
-from proxy.config.gates import ApprovalRule, listed
+from proxy.config.base import string_list
+from proxy.config.gates import ApprovalRule
 from proxy.core.calls import ToolUse
-from proxy.core.documents import digest
 from proxy.core.effects import shell_command_of
 from proxy.core.findings import Evidence, Finding
-from proxy.core.gates import paths
-from proxy.core.gates.changes import Changes
-from proxy.core.gates.commands import first_command
-from proxy.core.gates.measures import shortfall
-from proxy.core.gates.memory import GateMemory
-from proxy.core.gates.values import UNREADABLE, holds, values_at
+from proxy.core.gates.changes import FileChanges
+from proxy.core.gates.commands import matching_command
+from proxy.core.gates.measures import measure_violation
+from proxy.core.gates.paths import contains_match, matches
+from proxy.core.gates.state import GateState
+from proxy.core.gates.values import UNREADABLE, satisfies, values_at
 from proxy.core.globs import first_match
+from proxy.core.hashing import digest
 from proxy.core.redaction import excerpt
 
 MAX_PATHS = 20_000
 
-_UNREAD = "its arguments could not be read"
+_UNREADABLE_ARGUMENTS = "its arguments could not be read"
 
 
 def approval_needed(
-    rule: ApprovalRule, memory: GateMemory, use: ToolUse, changes: Callable[[], Changes]
+    rule: ApprovalRule, state: GateState, use: ToolUse, changes: Callable[[], FileChanges]
 ) -> Finding | None:
-    if rule.tool and not first_match(listed(rule.tool), use.names):
+    if rule.tool and not first_match(string_list(rule.tool), use.names):
         return None
-    facts: dict[str, None] = {}
-    for fact in _facts(rule, memory, use, changes):
-        if fact is None:
+    details: dict[str, None] = {}
+    for detail in _condition_matches(rule, state, use, changes):
+        if detail is None:
             return None
-        facts[fact] = None
+        details[detail] = None
     return Finding(
         "require_approval",
         "policy_block",
         rule.action,
         target_of(rule),
-        f"{rule.reason} ({'; '.join(facts)})" if facts else rule.reason,
+        f"{rule.reason} ({'; '.join(details)})" if details else rule.reason,
         rule.severity,
-        tuple(Evidence("policy", fact) for fact in facts or [rule.reason]),
+        tuple(Evidence("policy", detail) for detail in details or [rule.reason]),
         rule.route,
     )
 
 
-def _facts(
-    rule: ApprovalRule, memory: GateMemory, use: ToolUse, changes: Callable[[], Changes]
+def _condition_matches(
+    rule: ApprovalRule, state: GateState, use: ToolUse, changes: Callable[[], FileChanges]
 ) -> Iterator[str | None]:
     """For each condition, cheapest first: how the call meets it, or None."""
     if rule.measure:
-        yield shortfall(memory, rule.measure)
+        yield measure_violation(state, rule.measure)
     if use.opaque:
         if rule.when or rule.command or rule.path or rule.adds:
-            yield _UNREAD
+            yield _UNREADABLE_ARGUMENTS
         return
     for field, test in rule.when.items():
         if isinstance(use.arguments, str) and not rule.tool:
             yield None  # free-form input, such as a patch, has no fields to test
         values = values_at(use.arguments, field)
         wanted = ", ".join(f"{op} {v}" for op, v in test.model_dump(exclude_unset=True).items())
-        fact = f"{field} could not be read" if UNREADABLE in values else f"{field}: {wanted}"
-        yield fact if holds(test, values) else None
+        detail = f"{field} could not be read" if UNREADABLE in values else f"{field}: {wanted}"
+        yield detail if satisfies(test, values) else None
     if rule.command:
         line = shell_command_of(use) or changes().command
-        command = first_command(listed(rule.command), use, line)
+        command = matching_command(string_list(rule.command), use, line)
         yield command and f"it runs {command}"
     if rule.path or rule.adds:
-        yield from _changed(rule, changes())
+        yield from _change_matches(rule, changes())
 
 
-def _changed(rule: ApprovalRule, changes: Changes) -> Iterator[str | None]:
-    globs, edits = listed(rule.path), changes.edits
+def _change_matches(rule: ApprovalRule, changes: FileChanges) -> Iterator[str | None]:
+    globs, edits = string_list(rule.path), changes.edits
     if globs:
         named = list(dict.fromkeys([edit.path for edit in edits] + changes.named))
         if len(named) > MAX_PATHS:
             yield f"it names over {MAX_PATHS} paths"
             return
-        hits = [path for path in named if any(paths.matches(glob, path) for glob in globs)]
-        hits += [path for path in changes.removed if any(paths.holds(g, path) for g in globs)]
-        yield f"it may change {excerpt(hits[0], 200)}" if hits else None
-        gated = set(hits)
+        matched = [path for path in named if any(matches(glob, path) for glob in globs)]
+        matched += [path for path in changes.removed if any(contains_match(g, path) for g in globs)]
+        yield f"it may change {excerpt(matched[0], 200)}" if matched else None
+        gated = set(matched)
         edits = [edit for edit in edits if edit.path in gated]
     if rule.adds:
         added = "\n".join([line for edit in edits for line in edit.added] + changes.code)
-        calls = ((name, _call_of(name).search(added)) for name in listed(rule.adds))
+        calls = ((name, _call_pattern(name).search(added)) for name in string_list(rule.adds))
         name, call = next((pair for pair in calls if pair[1]), ("", None))
         yield call and f"it adds a call of {name}: {_line_from(added, call.start())}"
 
 
 def _line_from(text: str, start: int) -> str:
-    """A long diff is shown in part, and this may not be in it."""
+    """Quote the line, since the reviewer sees only part of a long diff."""
     return excerpt(text[start : start + 1000].partition("\n")[0], 80)
 
 
 @lru_cache(maxsize=1024)
-def _call_of(function: str) -> re.Pattern[str]:
+def _call_pattern(function: str) -> re.Pattern[str]:
     """`eval(x)` and `window.eval(x)`, but neither `literal_eval(x)` nor `model.eval()`."""
     name = re.escape(function.strip().removesuffix(")").removesuffix("("))
     # In a sed script or an escaped string, a line can begin with `\n` or `\t`.
@@ -110,5 +111,5 @@ def _call_of(function: str) -> re.Pattern[str]:
 def target_of(rule: ApprovalRule) -> str:
     """The same for the same conditions, wherever the rule stands and however it is worded."""
     conditions = {"tool", "command", "path", "adds", "when", "measure", "action", "route"}
-    subject = listed(rule.tool or rule.command or rule.path or rule.adds) or list(rule.when)
+    subject = string_list(rule.tool or rule.command or rule.path or rule.adds) or list(rule.when)
     return f"{subject[0][:60]} #{digest(rule.model_dump_json(include=conditions))[:8]}"

@@ -9,10 +9,10 @@ from msgspec import Struct
 from proxy.core.calls import ToolUse
 from proxy.core.effects import shell_command_of
 from proxy.core.effects.known_tools import command_argument
-from proxy.core.effects.names import words_of
+from proxy.core.effects.names import split_words
 from proxy.core.effects.vocabulary import wordset
 from proxy.core.gates.patches import Edit, edits_in_patch, replacement
-from proxy.core.gates.paths import normalised
+from proxy.core.gates.paths import normalize_path
 from proxy.core.gates.shell_changes import ShellChanges, path_like_words
 
 _PATH_WORDS = wordset("path paths file files filename filepath dir directory folder uri")
@@ -28,7 +28,7 @@ _CODE = wordset("code script")
 _REMOVES = wordset("delete remove move rename")
 
 
-class Changes(Struct):
+class FileChanges(Struct):
     edits: list[Edit] = []  # files that it certainly changes
     named: list[str] = []  # other paths that it may change
     removed: list[str] = []  # paths that go away with all that is in them
@@ -36,28 +36,25 @@ class Changes(Struct):
     command: str | None = None  # given to a tool that isn't known to be a shell
 
 
-def changes_of(use: ToolUse) -> Changes:
-    if (command := shell_command_of(use)) is not None:
-        shell = ShellChanges(command, _working_directory(use.arguments))
-        changes = Changes(shell.edits, shell.named, shell.removed, shell.code)
-    else:
-        changes = Changes()
+def changes_of(use: ToolUse) -> FileChanges:
+    changes = FileChanges()
+    if (command := shell_command_of(use)) is None:
         arguments = {"code": use.arguments} if isinstance(use.arguments, str) else use.arguments
-        _gather(arguments, "", changes)
-        if _REMOVES.intersection(words_of(use.name)):
-            changes.removed = changes.named
+        _collect(arguments, "", changes)
+        if _REMOVES.intersection(split_words(use.name)):
+            changes.removed = list(changes.named)
             changes.edits = changes.edits or [Edit(path) for path in changes.named]
         changes.command = command = command_argument(use)
-        if command and not command.isidentifier():  # an editor's is one word
-            shell = ShellChanges(command, _working_directory(use.arguments))
-            changes.edits += shell.edits
-            changes.named = changes.named + shell.named  # `removed` may be the same list
-            changes.removed = changes.removed + shell.removed
-            changes.code += shell.code
+    if command and not (changes.command or "").isidentifier():  # an editor's command is one word
+        shell = ShellChanges(command, _working_directory(use.arguments))
+        changes.edits += shell.edits
+        changes.named += shell.named
+        changes.removed += shell.removed
+        changes.code += shell.code
     for edit in changes.edits:
-        edit.path = normalised(edit.path)
-    changes.named = [normalised(path) for path in dict.fromkeys(changes.named)]
-    changes.removed = [normalised(path) for path in changes.removed]
+        edit.path = normalize_path(edit.path)
+    changes.named = [normalize_path(path) for path in dict.fromkeys(changes.named)]
+    changes.removed = [normalize_path(path) for path in changes.removed]
     return changes
 
 
@@ -76,26 +73,26 @@ def _working_directory(arguments: Any) -> str:
     return next((value for value in given if isinstance(value, str)), "")
 
 
-def _gather(value: Any, outer_path: str, changes: Changes) -> None:
+def _collect(value: Any, outer_path: str, changes: FileChanges) -> None:
     """An object without a path of its own, as in a list of `edits`, has the one around it."""
     if isinstance(value, list):
         for member in value:
-            _gather(member, outer_path, changes)
+            _collect(member, outer_path, changes)
     if not isinstance(value, dict):
         return
     paths = _paths_in(value)
     path = paths[0] if paths else outer_path
     changes.edits += _edits_in(value, path, changes)
     for key, member in value.items():
-        if _kind(key) in ("path", "move"):
+        if _key_kind(key) in ("path", "move"):
             changes.named += _strings(member)
-        _gather(member, path, changes)
+        _collect(member, path, changes)
 
 
-def _edits_in(fields: dict[str, Any], path: str, changes: Changes) -> list[Edit]:
+def _edits_in(fields: dict[str, Any], path: str, changes: FileChanges) -> list[Edit]:
     texts: dict[str, list[str]] = {"old": [], "new": [], "patch": [], "code": []}
     for key, value in fields.items():
-        if isinstance(value, str) and (kind := _kind(key)) in texts:
+        if isinstance(value, str) and (kind := _key_kind(key)) in texts:
             texts[kind].append(value)
     edits = [edit for text in texts["patch"] for edit in edits_in_patch(text, path)]
     for text in texts["code"]:
@@ -111,7 +108,7 @@ def _edits_in(fields: dict[str, Any], path: str, changes: Changes) -> list[Edit]
 
 
 def _paths_in(fields: dict[str, Any]) -> list[str]:
-    return [v for key, v in fields.items() if _kind(key) == "path" and isinstance(v, str) and v]
+    return [v for key, v in fields.items() if _key_kind(key) == "path" and isinstance(v, str) and v]
 
 
 def _strings(value: Any) -> list[str]:
@@ -119,8 +116,8 @@ def _strings(value: Any) -> list[str]:
 
 
 @lru_cache(maxsize=1024)
-def _kind_of_short(key: str) -> str:
-    words = words_of(key)
+def _cached_key_kind(key: str) -> str:
+    words = split_words(key)
     kinds = {"old": _OLD, "new": _NEW, "patch": _PATCHES, "code": _CODE, "move": _MOVE_KEYS}
     for kind, keys in kinds.items():
         if "".join(words) in keys:
@@ -129,5 +126,5 @@ def _kind_of_short(key: str) -> str:
     return "path" if is_path or words == ["target", "notebook"] else ""
 
 
-def _kind(key: str) -> str:
-    return _kind_of_short(key[:64])
+def _key_kind(key: str) -> str:
+    return _cached_key_kind(key[:64])

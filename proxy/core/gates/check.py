@@ -1,4 +1,4 @@
-"""Every gate, over one call."""
+"""Run every gate on one call."""
 
 from functools import cache
 
@@ -7,9 +7,9 @@ from proxy.config.rules import Rules
 from proxy.core.calls import Effect, ToolUse
 from proxy.core.findings import Evidence, Finding
 from proxy.core.gates.approvals import approval_needed
-from proxy.core.gates.changes import Changes, changes_of
-from proxy.core.gates.memory import GateMemory
-from proxy.core.gates.plans import note_edits, scope_creep
+from proxy.core.gates.changes import FileChanges, changes_of
+from proxy.core.gates.plans import record_edits, scope_creep
+from proxy.core.gates.state import GateState
 from proxy.core.gates.values import UNREADABLE, text_of, values_anywhere
 from proxy.core.redaction import excerpt
 
@@ -17,31 +17,31 @@ MAX_TENANTS_NAMED = 10
 
 
 def check_call(
-    memory: GateMemory, use: ToolUse, effect: Effect, rules: Rules, tenant: str
+    state: GateState, use: ToolUse, effect: Effect, rules: Rules, tenant: str
 ) -> list[Finding]:
     triggers, findings = rules.triggers, []
     if rules.read_only and effect == "write" and triggers.read_only_write.action != "ignore":
         findings.append(_read_only_write(use, rules))
     if triggers.other_tenant.fields and triggers.other_tenant.action != "ignore":
         findings += _other_tenants(use, triggers.other_tenant, tenant)
-    if not rules.require_approval and memory.plan is None:
+    if not rules.require_approval and state.plan is None:
         return findings
 
-    changes = cache(lambda: changes_of(use) if effect == "write" else Changes())
+    changes = cache(lambda: changes_of(use) if effect == "write" else FileChanges())
     for rule in rules.require_approval:
-        if rule.action != "ignore" and (found := approval_needed(rule, memory, use, changes)):
+        if rule.action != "ignore" and (found := approval_needed(rule, state, use, changes)):
             findings.append(found)
-    if memory.plan is not None and triggers.scope_creep.action != "ignore":
-        findings += scope_creep(memory, changes().edits, triggers.scope_creep)
+    if state.plan is not None and triggers.scope_creep.action != "ignore":
+        findings += scope_creep(state, changes().edits, triggers.scope_creep)
     # A tenant may repeat a rule of `defaults`.
     return list({(finding.trigger, finding.target): finding for finding in findings}.values())
 
 
-def note_call(memory: GateMemory, use: ToolUse, effect: Effect, rules: Rules) -> None:
+def record_call(state: GateState, use: ToolUse, effect: Effect, rules: Rules) -> None:
     """Remember a call that was let through."""
-    is_watched = memory.plan is not None and rules.triggers.scope_creep.action != "ignore"
+    is_watched = state.plan is not None and rules.triggers.scope_creep.action != "ignore"
     if is_watched and effect == "write":
-        note_edits(memory, changes_of(use).edits)
+        record_edits(state, changes_of(use).edits)
 
 
 def _read_only_write(use: ToolUse, rules: Rules) -> Finding:

@@ -7,16 +7,16 @@ from fnmatch import fnmatchcase
 from proxy.core.calls import ToolUse
 from proxy.core.effects.shell.programs import only_reads
 from proxy.core.effects.shell.syntax import UNKNOWN
-from proxy.core.effects.shell.wrappers import script_of
+from proxy.core.effects.shell.wrappers import parse_script
 from proxy.core.effects.vocabulary import wordset
 
 MAX_WORDS = 50_000  # a command with more is taken to run anything
 
 # Their arguments or input can be a command that the parser sees only as text.
-_RUN_TEXT = wordset("ssh su sudo sh bash zsh dash docker kubectl watch python python3 node perl")
+_RUN_CODE = wordset("ssh su sudo sh bash zsh dash docker kubectl watch python python3 node perl")
 
 
-def first_command(patterns: list[str], use: ToolUse, text: str | None) -> str | None:
+def matching_command(patterns: list[str], use: ToolUse, text: str | None) -> str | None:
     """`text` is the call's command line, if it has one."""
     commands = _commands_of(use, text)
     if sum(len(words) for words, _ in commands) > MAX_WORDS:
@@ -25,7 +25,7 @@ def first_command(patterns: list[str], use: ToolUse, text: str | None) -> str | 
         program, *wanted = pattern.lower().split()
         for words, anywhere in commands:
             for start in range(len(words) if anywhere else 1):
-                is_program = _fits(posixpath.basename(program), posixpath.basename(words[start]))
+                is_program = _matches(posixpath.basename(program), posixpath.basename(words[start]))
                 if is_program and _has_arguments(wanted, words[start + 1 : start + 256]):
                     return pattern
     return None
@@ -38,19 +38,19 @@ def _commands_of(use: ToolUse, text: str | None) -> list[tuple[list[str], bool]]
     if text is None and isinstance(use.arguments, str):
         code = use.arguments
     is_program = isinstance(code, str) and not code.lstrip().startswith("*** ")
-    return (_loosely(str(code)) if is_program else []) + (_parsed(text) if text else [])
+    return (_tokenize(str(code)) if is_program else []) + (_parse(text) if text else [])
 
 
-def _parsed(text: str) -> list[tuple[list[str], bool]]:
-    script = script_of(text)
+def _parse(text: str) -> list[tuple[list[str], bool]]:
+    script = parse_script(text)
     commands = [(c.words, not only_reads(c.words)) for c in script.commands if c.words]
-    is_hidden = script.garbled or any(
-        anywhere and (words[0] in _RUN_TEXT or UNKNOWN in words[0]) for words, anywhere in commands
+    is_hidden = script.incomplete or any(
+        anywhere and (words[0] in _RUN_CODE or UNKNOWN in words[0]) for words, anywhere in commands
     )
-    return commands + (_loosely(text) if is_hidden else [])
+    return commands + (_tokenize(text) if is_hidden else [])
 
 
-def _loosely(text: str) -> list[tuple[list[str], bool]]:
+def _tokenize(text: str) -> list[tuple[list[str], bool]]:
     parts = re.split(r"[;&|\n]|\\n", text)
     return [(words, True) for part in parts if (words := re.findall(r"[\w./=:@+~-]+", part))]
 
@@ -66,7 +66,7 @@ def _has_arguments(wanted: list[str], words: list[str]) -> bool:
             continue
         if UNKNOWN in word and not before.startswith("-"):
             return True
-        if _fits(operands[0], word):
+        if _matches(operands[0], word):
             operands = operands[1:]
         elif not before.startswith("-"):
             return False
@@ -77,8 +77,8 @@ def _has_option(option: str, words: list[str]) -> bool:
     if re.fullmatch(r"-[a-z]+", option):
         letters = "".join(word.lower() for word in words if re.fullmatch(r"-[A-Za-z]+", word))
         return set(option) <= set(letters)
-    return any(_fits(option, word.partition("=")[0]) or _fits(option, word) for word in words)
+    return any(_matches(option, word.partition("=")[0]) or _matches(option, word) for word in words)
 
 
-def _fits(pattern: str, word: str) -> bool:
+def _matches(pattern: str, word: str) -> bool:
     return fnmatchcase(word.lower(), pattern)

@@ -15,7 +15,7 @@ _DRIVE = re.compile(r"^(?:file://)?/?[A-Za-z]:(?=/)|^file://")
 _WILDCARD = re.compile(r"[*?\[{]")
 
 
-def normalised(path: str) -> str:
+def normalize_path(path: str) -> str:
     text = path.strip().encode(errors="replace").decode().replace("\\", "/")
     return posixpath.normpath(re.sub("^/+", "/", _DRIVE.sub("", text)))
 
@@ -36,9 +36,9 @@ def matches(pattern: str, path: str) -> bool:
     return bool(_matcher(pattern).match(_with_wildcards_filled(rooted, pattern)))
 
 
-def holds(pattern: str, directory: str) -> bool:
+def contains_match(pattern: str, directory: str) -> bool:
     """Whether removing the directory removes what the glob names: `db` for `db/schema/**`."""
-    parts = normalised(pattern).lower().removeprefix("**/").split("/")
+    parts = normalize_path(pattern).lower().removeprefix("**/").split("/")
     parents = ("/".join(parts[:end]) for end in range(1, len(parts)))
     return any(f"/{directory.lower()}".endswith(f"/{parent}") for parent in parents if parent)
 
@@ -47,7 +47,7 @@ def holds(pattern: str, directory: str) -> bool:
 def _matcher(pattern: str) -> Any:
     from wcmatch import glob
 
-    body = normalised(pattern).removeprefix("~/").removesuffix("/**").removeprefix("**/")
+    body = normalize_path(pattern).removeprefix("~/").removesuffix("/**").removeprefix("**/")
     body = body if body.startswith("/") else f"/**/{body}"
     flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.IGNORECASE | glob.FORCEUNIX
     return glob.compile([body, f"{body}/**"], flags=flags)

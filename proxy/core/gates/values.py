@@ -2,18 +2,19 @@
 
 import operator
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from proxy.config.gates import Comparison, compiled
-from proxy.core.documents import parse_exact
+from proxy.config.gates import Comparison
+from proxy.config.patterns import compile_re2
 from proxy.core.errors import BadInput
+from proxy.core.json import children, parse_exact
 
 UNREADABLE = object()
 
-_ORDERS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
-_TRUTHS = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(
+_ORDERINGS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+_BOOLEANS = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(
     ("false", "0", "no", "off", ""), False
 )
 
@@ -26,20 +27,16 @@ def values_at(value: Any, path: str) -> list[Any]:
 def values_anywhere(value: Any, path: str) -> list[Any]:
     """The same, and what can be read at that path in any object further in."""
     found, level = values_at(value, path), [value]
-    while level := [inner for node in level for inner in _members(node)]:
+    while level := [inner for node in level for inner in children(node)]:
         deeper = values_at([node for node in level if isinstance(node, dict)], f"*.{path}")
         found += [one for one in deeper if one is not UNREADABLE]
     return found
 
 
-def _members(node: Any) -> Iterable[Any]:
-    return node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
-
-
-def holds(test: Comparison, values: list[Any]) -> bool:
+def satisfies(test: Comparison, values: list[Any]) -> bool:
     if not values:
         # An absent argument is null to the tests of equality, and fails the others.
-        is_ordered = bool(test.model_fields_set & _ORDERS.keys())
+        is_ordered = bool(test.model_fields_set & _ORDERINGS.keys())
         return not is_ordered and _passes(test, None)
     return any(_passes(test, value) for value in values)
 
@@ -72,7 +69,7 @@ def _walk(value: Any, steps: list[str]) -> Iterator[Any]:
         yield UNREADABLE if isinstance(value, dict) else value
     elif isinstance(value, dict):
         for key, member in value.items():
-            if (rest := _after(key, steps)) is not None:
+            if (rest := _remaining_steps(key, steps)) is not None:
                 yield from _walk(member, rest)
     elif isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         yield from _walk_json(value, steps)
@@ -90,7 +87,7 @@ def _walk_json(text: str, steps: list[str]) -> Iterator[Any]:
         yield from _walk(parsed, steps)
 
 
-def _after(key: str, steps: list[str]) -> list[str] | None:
+def _remaining_steps(key: str, steps: list[str]) -> list[str] | None:
     """The steps left after a key, which may hold several: `a.b`, or a form's `items[0][price]`."""
     parts = re.findall(r"[^.\[\]]+", key.casefold())
     for part in parts:
@@ -103,17 +100,17 @@ def _after(key: str, steps: list[str]) -> list[str] | None:
 
 def _passes(test: Comparison, value: Any) -> bool:
     return value is UNREADABLE or all(
-        _satisfies(name, getattr(test, name), value) for name in test.model_fields_set
+        _apply_operator(name, getattr(test, name), value) for name in test.model_fields_set
     )
 
 
-def _satisfies(name: str, wanted: Any, value: Any) -> bool:
-    if name in _ORDERS:
+def _apply_operator(name: str, wanted: Any, value: Any) -> bool:
+    if name in _ORDERINGS:
         number = number_in(value)
-        return number is None or _ORDERS[name](number, Decimal(str(wanted)))
+        return number is None or _ORDERINGS[name](number, Decimal(str(wanted)))
     if name in ("matches", "not_matches"):
         text = text_of(value).encode(errors="replace")
-        found = value is not None and compiled(wanted).search(text) is not None
+        found = value is not None and compile_re2(wanted).search(text) is not None
         return found == (name == "matches")
     answers = [_equals(one, value) for one in (wanted if isinstance(wanted, list) else [wanted])]
     if name in ("eq", "in_"):
@@ -129,6 +126,6 @@ def _equals(wanted: Any, value: Any) -> bool | None:
     if isinstance(wanted, str):
         return text == wanted.casefold()
     if isinstance(wanted, bool):
-        return _TRUTHS[text] == wanted if text in _TRUTHS else None
+        return _BOOLEANS[text] == wanted if text in _BOOLEANS else None
     number = number_in(value)
     return None if number is None else number == number_in(wanted)

@@ -1,10 +1,11 @@
 """Which of the four routes a reply takes, and what a contract says of a request.
 
-An *exchange* is a request and its reply. Each kind of evidence, from the most specific down, may
-give a *reading* of it: an *outcome* and the reason. The first reading becomes the *verdict*.
+`classify` tries each source of evidence, most specific first. The first `Diagnosis` names a
+category, and `categories` maps that to a route for a read or a write.
 """
 
 from proxy.core.routes.advice import next_step
+from proxy.core.routes.categories import limit_wait
 from proxy.core.routes.classify import (
     classify_http,
     classify_mcp,
@@ -13,8 +14,7 @@ from proxy.core.routes.classify import (
 )
 from proxy.core.routes.contracts import contract_effect, contract_tool_effect, idempotency_key
 from proxy.core.routes.lookups import Lookup, lookup_for, read_lookup
-from proxy.core.routes.outcomes import bound_wait
-from proxy.core.routes.records import HttpReply, HttpRequest, Route, Verdict
+from proxy.core.routes.types import HttpReply, HttpRequest, Route, Verdict
 
 __all__ = [
     "HttpReply",
@@ -22,7 +22,6 @@ __all__ = [
     "Lookup",
     "Route",
     "Verdict",
-    "bound_wait",
     "classify_http",
     "classify_mcp",
     "classify_result",
@@ -30,6 +29,7 @@ __all__ = [
     "contract_effect",
     "contract_tool_effect",
     "idempotency_key",
+    "limit_wait",
     "lookup_for",
     "next_step",
     "read_lookup",

@@ -2,7 +2,7 @@
 
 from math import ceil
 
-from proxy.core.routes.records import Verdict
+from proxy.core.routes.types import Verdict
 
 _ASK = {
     "credentials": "Ask a person for working credentials.",

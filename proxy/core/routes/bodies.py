@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from proxy.core.result_data import document_in
+from proxy.core.result_data import parse_document
 
 _DATA = re.compile(rb"^data: ?(\{.*)", re.MULTILINE)
 _BOM = b"\xef\xbb\xbf"
@@ -16,10 +16,10 @@ def read_body(body: bytes, media_type: str, whole: bool) -> Any:
     body = body.removeprefix(_BOM).lstrip()
     if media_type == "text/event-stream":
         # A stream's outcome stands in its last event.
-        return document_in(b"".join(_DATA.findall(body)[-1:]))
+        return parse_document(b"".join(_DATA.findall(body)[-1:]))
     if body.startswith(b"<"):
         return None if media_type == "text/html" else _read_xml(body)
-    return document_in(body) if whole else _read_start(body)
+    return parse_document(body) if whole else _read_start(body)
 
 
 def _read_start(body: bytes) -> Any:

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from proxy.core.routes.exchange import Exchange, as_text, short
+from proxy.core.routes.exchange import HttpExchange, as_text, one_line
 from proxy.core.routes.headers import read_delay, stated_delay
-from proxy.core.routes.records import Verdict
+from proxy.core.routes.types import Verdict
 
 MAX_MESSAGE = 300
 MAX_FIELDS = 20
@@ -33,9 +33,9 @@ _OPERATION_IDS = ("$.instance", "header.x-request-id", "header.request-id")
 _LOCATIONS = ("header.operation-location", "header.location")
 
 
-def add_details(verdict: Verdict, exchange: Exchange, now: float) -> Verdict:
+def add_details(verdict: Verdict, exchange: HttpExchange, now: float) -> Verdict:
     if location := exchange.first_text(_LOCATIONS):
-        verdict.location = short(location, 2000)
+        verdict.location = one_line(location, 2000)
     if verdict.route == "ok":
         return verdict
     contract = exchange.contract
@@ -44,7 +44,7 @@ def add_details(verdict: Verdict, exchange: Exchange, now: float) -> Verdict:
         verdict.why = f"{verdict.why.removesuffix('.')} (no contract maps {verdict.code})."
     verdict.message = _message(exchange)
     operation = exchange.first_text([*(contract.operation_id if contract else ()), *_OPERATION_IDS])
-    verdict.operation_id = short(operation) if operation else None
+    verdict.operation_id = one_line(operation) if operation else None
     verdict.retry_after = stated_delay(exchange.reply.headers, now)
     if verdict.retry_after is None and contract:
         verdict.retry_after = read_delay(exchange.first_text(contract.retry_after) or "", now)
@@ -53,32 +53,32 @@ def add_details(verdict: Verdict, exchange: Exchange, now: float) -> Verdict:
     return verdict
 
 
-def _add_code(verdict: Verdict, exchange: Exchange) -> None:
+def _add_code(verdict: Verdict, exchange: HttpExchange) -> None:
     """Name the reply's most specific code where the route had to do without it."""
     if verdict.code or not exchange.codes or not exchange.codes[0][0]:
         return
     codes, contract = exchange.codes[0], exchange.contract
     verdict.code = codes[0]
-    if contract and any(map(contract.outcome_of, codes)):
+    if contract and any(map(contract.category_of, codes)):
         verdict.response_class = f"{contract.name}:{verdict.code}"
     else:
         verdict.unmapped = True
 
 
-def _message(exchange: Exchange) -> str:
+def _message(exchange: HttpExchange) -> str:
     own = exchange.contract.message if exchange.contract else ()
     text = exchange.first_text([*own, *_MESSAGES])
     if text is None:
         text = exchange.reply.body[: 8 * MAX_MESSAGE].decode(errors="replace")
         text = _TAG.sub(" ", text) if text.lstrip().startswith("<") else text
-    return short(text, MAX_MESSAGE)
+    return one_line(text, MAX_MESSAGE)
 
 
-def _fields(exchange: Exchange) -> list[str]:
+def _fields(exchange: HttpExchange) -> list[str]:
     found = exchange.find_all(exchange.contract.fields) if exchange.contract else []
     found = found or exchange.find_all(_FIELDS)
     found = found or [errors for errors in exchange.find("$.errors") if isinstance(errors, dict)]
-    names = (short(name, 100) for value in found[:MAX_FIELDS] for name in _names(value))
+    names = (one_line(name, 100) for value in found[:MAX_FIELDS] for name in _names(value))
     return list(dict.fromkeys(filter(None, names)))[:MAX_FIELDS]
 
 

@@ -6,17 +6,17 @@ from functools import cached_property
 from typing import Any
 
 from proxy.config.contracts import Conditions, Contract, Scalar
-from proxy.config.places import code_pattern, place, request_pattern
+from proxy.config.selectors import code_pattern, parse_selector, request_pattern
 from proxy.core.redaction import excerpt
 from proxy.core.routes.bodies import read_body
-from proxy.core.routes.records import HttpReply, HttpRequest
+from proxy.core.routes.types import HttpReply, HttpRequest
 
 MAX_TEXT = 200
 MAX_ITEMS = 100
 NO_REPLY = HttpReply(0)
 
 
-class Exchange:
+class HttpExchange:
     def __init__(
         self, request: HttpRequest, reply: HttpReply = NO_REPLY, contract: Contract | None = None
     ) -> None:
@@ -29,18 +29,18 @@ class Exchange:
     @classmethod
     def of_tool(
         cls, name: str, writes: bool, contract: Contract | None, text: str = ""
-    ) -> "Exchange":
+    ) -> "HttpExchange":
         """A tool's result reads like the body of a 200, and its name like a request line."""
         reply = HttpReply(200, body=text.encode(errors="replace"))
         exchange = cls(HttpRequest("", writes=writes), reply, contract)
         exchange.names = [name]
         return exchange
 
-    def fresh(self) -> "Exchange":
-        return Exchange(self.request, self.reply, self.contract)
+    def copy(self) -> "HttpExchange":
+        return HttpExchange(self.request, self.reply, self.contract)
 
-    def become_result(self, text: str, structured: Any) -> None:
-        """From here on, places refer to the tool result that the reply carried."""
+    def use_tool_result(self, text: str, structured: Any) -> None:
+        """From here on, selectors refer to the tool result that the reply carried."""
         self.reply = HttpReply(self.reply.status, self.reply.headers, text.encode(errors="replace"))
         self.media_type = ""
         self.document = read_body(self.reply.body, "", True) if structured is None else structured
@@ -57,9 +57,9 @@ class Exchange:
 
     @cached_property
     def codes(self) -> list[list[str]]:
-        """The codes at each of the contract's places that has any, most specific first."""
-        places = self.contract.code if self.contract else []
-        found = (self.codes_among(self.find(where)) for where in places)
+        """The codes at each of the contract's selectors that has any, most specific first."""
+        selectors = self.contract.code if self.contract else []
+        found = (self.codes_among(self.find(selector)) for selector in selectors)
         return [codes for codes in found if codes]
 
     def codes_among(self, values: Iterable[Any]) -> list[str]:
@@ -68,10 +68,10 @@ class Exchange:
             pattern = code_pattern(self.contract.code_pattern)
             matches = (pattern.search(text.encode(errors="replace").decode()) for text in texts)
             texts = [match[1] for match in matches if match and match[1]]
-        return list(dict.fromkeys(short(text) for text in texts))
+        return list(dict.fromkeys(one_line(text) for text in texts))
 
-    def find(self, where: str) -> list[Any]:
-        part, name, query = place(where)
+    def find(self, selector: str) -> list[Any]:
+        part, name, query = parse_selector(selector)
         if query:
             return query(self.document if part == "body" else self.request.document)
         if part == "text":
@@ -82,11 +82,11 @@ class Exchange:
             values = self.request.query if part == "request.query" else self.request.headers
         return [values[name]] if name in values else []
 
-    def find_all(self, places: Iterable[str]) -> list[Any]:
-        return [value for where in places for value in self.find(where) if is_something(value)]
+    def find_all(self, selectors: Iterable[str]) -> list[Any]:
+        return [value for one in selectors for value in self.find(one) if is_present(value)]
 
-    def first_text(self, places: Iterable[str]) -> str | None:
-        texts = (as_text(value) for where in places for value in self.find(where))
+    def first_text(self, selectors: Iterable[str]) -> str | None:
+        texts = (as_text(value) for selector in selectors for value in self.find(selector))
         return next(filter(None, texts), None)
 
     def matches(self, conditions: Conditions) -> bool:
@@ -104,13 +104,13 @@ class Exchange:
         found = [c for codes in self.codes for c in codes] if key == "code" else self.find(key)
         if not wanted:
             return [] in found
-        found = [value for value in found if is_something(value)]
+        found = [value for value in found if is_present(value)]
         if not found:
             return None in wanted
-        return any(_fits(value, one) for value in found for one in wanted if one is not None)
+        return any(_matches(value, one) for value in found for one in wanted if one is not None)
 
 
-def is_something(value: Any) -> bool:
+def is_present(value: Any) -> bool:
     return value not in (None, "", [], {})
 
 
@@ -121,21 +121,17 @@ def as_text(value: Any) -> str:
     return str(value) if isinstance(value, str | int | float) else ""
 
 
-def short(text: str, limit: int = MAX_TEXT) -> str:
+def one_line(text: str, limit: int = MAX_TEXT) -> str:
     """One line of bounded length that any encoder takes."""
     if len(text) > limit:
         return excerpt(text, limit)  # a secret that was cut in two could not be recognised later
     return " ".join(text.split()).encode(errors="replace").decode()
 
 
-def members(value: Any) -> dict[str, Any]:
+def as_dict(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def _fits(value: Any, wanted: Scalar) -> bool:
+def _matches(value: Any, wanted: Scalar) -> bool:
     glob = as_text(wanted).lower().replace("[", "[[]").replace("?", "[?]")  # only * is special
     return fnmatchcase(as_text(value).lower(), glob)

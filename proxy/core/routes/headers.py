@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from proxy.core.routes.exchange import Exchange, short
-from proxy.core.routes.outcomes import Reading, gravest
-from proxy.core.routes.statuses import transport_outcome
+from proxy.core.routes.categories import Diagnosis, most_severe
+from proxy.core.routes.exchange import HttpExchange, one_line
+from proxy.core.routes.statuses import transport_category
 
 MAX_FIELD = 4096
 _SECONDS = re.compile(r"(\d{1,15}(?:\.\d{1,15})?)s?", re.ASCII)
@@ -30,23 +30,23 @@ _CHALLENGES = {
 _DELAYABLE = {403: "wait", 409: "wait", 413: "wait", 423: "wait", 429: "wait", 503: "unavailable"}
 
 
-def by_headers(exchange: Exchange) -> Reading | None:
+def by_headers(exchange: HttpExchange) -> Diagnosis | None:
     status, headers = exchange.reply.status, exchange.reply.headers
     if status < 400:
         return None
-    if reading := _by_proxy_status(headers, status) or _by_challenge(headers, status):
-        return reading
+    if diagnosis := _by_proxy_status(headers, status) or _by_challenge(headers, status):
+        return diagnosis
     # Some servers put `Retry-After: 0` on every reply, so only a real delay is evidence.
     if status in _DELAYABLE and _retry_after(headers, 0):
-        return Reading(_DELAYABLE[status], f"Status {status} with Retry-After", f"http_{status}")
-    if status == 403 and (_spent_quotas(headers) or _is_spent(headers)):
-        return Reading("wait", "Status 403 with no rate limit left", "http_403")
+        return Diagnosis(_DELAYABLE[status], f"Status {status} with Retry-After", f"http_{status}")
+    if status == 403 and (_spent_quotas(headers) or _legacy_quota_spent(headers)):
+        return Diagnosis("wait", "Status 403 with no rate limit left", "http_403")
     return None
 
 
 def stated_delay(headers: Mapping[str, str], now: float) -> float | None:
     """Seconds to wait. Dates count from the server's own clock, which may differ from ours."""
-    clock = _moment(headers.get("date", ""), now) or now
+    clock = _parse_date(headers.get("date", ""), now) or now
     if 0 <= now - clock < _DATE_LAG:  # then the clocks agree, and ours is the finer one
         clock = now
     if (delay := _retry_after(headers, clock)) is not None:
@@ -54,7 +54,7 @@ def stated_delay(headers: Mapping[str, str], now: float) -> float | None:
     resets = [quota["t"] for quota in _spent_quotas(headers) if _is_count(quota.get("t"))]
     if resets:
         return float(max(resets))
-    if _is_spent(headers):
+    if _legacy_quota_spent(headers):
         reset = headers.get("ratelimit-reset") or headers.get("x-ratelimit-reset", "")
         return read_delay(reset, clock)
     return None
@@ -64,7 +64,7 @@ def read_delay(text: str, clock: float) -> float | None:
     """Seconds, a Unix time in seconds or milliseconds, or a date."""
     text = text.strip()
     if not (number := _SECONDS.fullmatch(text)):
-        moment = _moment(text, clock)
+        moment = _parse_date(text, clock)
         return None if moment is None else max(moment - clock, 0.0)
     seconds = float(number[1])
     if seconds < _EPOCH:
@@ -82,7 +82,7 @@ def _retry_after(headers: Mapping[str, str], clock: float) -> float | None:
     return read_delay(text, clock)
 
 
-def _moment(text: str, now: float) -> float | None:
+def _parse_date(text: str, now: float) -> float | None:
     if not text:
         return None
     try:
@@ -102,27 +102,27 @@ def _century(two_digits: int, now: float) -> str:
     return str(latest - (latest - two_digits) % 100)
 
 
-def _by_proxy_status(headers: Mapping[str, str], status: int) -> Reading | None:
-    outcomes = {}
+def _by_proxy_status(headers: Mapping[str, str], status: int) -> Diagnosis | None:
+    categories = {}
     for hop in _parameters(headers.get("proxy-status")):
         error = hop.get("error")
         if not isinstance(error, str) or error == "http_request_error":
             continue
         if error != "proxy_internal_response":
-            outcomes[transport_outcome(error)] = short(str(error), 60)
+            categories[transport_category(error)] = one_line(str(error), 60)
         elif status in (500, 502, 503, 504):
-            outcomes["unavailable"] = str(error)
-    if not outcomes:
+            categories["unavailable"] = str(error)
+    if not categories:
         return None
-    outcome = gravest(outcomes)
-    return Reading(outcome, f"Proxy-Status says {outcomes[outcome]}", outcomes[outcome])
+    category = most_severe(categories)
+    return Diagnosis(category, f"Proxy-Status says {categories[category]}", categories[category])
 
 
-def _by_challenge(headers: Mapping[str, str], status: int) -> Reading | None:
+def _by_challenge(headers: Mapping[str, str], status: int) -> Diagnosis | None:
     challenge = headers.get("www-authenticate", "")[:MAX_FIELD] if status < 500 else ""
     for name, quoted, bare in _AUTH_PARAMETER.findall(challenge):
         if name.lower() == "error" and (error := quoted or bare) in _CHALLENGES:
-            return Reading(_CHALLENGES[error], f"WWW-Authenticate says {error}", error, error)
+            return Diagnosis(_CHALLENGES[error], f"WWW-Authenticate says {error}", error, error)
     return None
 
 
@@ -131,7 +131,7 @@ def _spent_quotas(headers: Mapping[str, str]) -> list[dict[str, Any]]:
     return [quota for quota in quotas if _is_count(quota.get("r")) and quota["r"] == 0]
 
 
-def _is_spent(headers: Mapping[str, str]) -> bool:
+def _legacy_quota_spent(headers: Mapping[str, str]) -> bool:
     """The fields that came before RateLimit, which most APIs still send."""
     return "0" in (headers.get("ratelimit-remaining"), headers.get("x-ratelimit-remaining"))
 

@@ -6,13 +6,13 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from proxy.config.contracts import Conditions, Contract, LookupRule
-from proxy.config.places import HOLE, request_pattern
-from proxy.core.routes.exchange import Exchange, as_text
-from proxy.core.routes.records import HttpReply, HttpRequest
+from proxy.config.selectors import PLACEHOLDER, request_pattern
+from proxy.core.routes.exchange import HttpExchange, as_text
+from proxy.core.routes.types import HttpReply, HttpRequest
 
 MAX_VALUE = 1000
-_THERE: Conditions = {"status": [200]}
-_GONE: Conditions = {"status": [404, 410]}
+_FOUND: Conditions = {"status": [200]}
+_NOT_FOUND: Conditions = {"status": [404, 410]}
 
 
 class Lookup(Struct, frozen=True):
@@ -23,21 +23,21 @@ class Lookup(Struct, frozen=True):
 
 def lookup_for(contract: Contract | None, request: HttpRequest) -> Lookup | None:
     """None if no lookup is declared for this write, or the write lacks a value that it needs."""
-    exchange = Exchange(request)
+    exchange = HttpExchange(request)
     for rule in contract.lookups if contract else ():
         matches = map(request_pattern(rule.request).fullmatch, exchange.names)
         match = next(filter(None, matches), None)
         if match and (target := _target(rule, exchange, match.groupdict())):
             if rule.present and rule.absent:
-                return Lookup(target, _THERE | rule.present, _THERE | rule.absent)
+                return Lookup(target, _FOUND | rule.present, _FOUND | rule.absent)
             if request.method == "DELETE":
-                return Lookup(target, present=_GONE, absent=_THERE)
-            return Lookup(target, present=_THERE, absent=_GONE)
+                return Lookup(target, present=_NOT_FOUND, absent=_FOUND)
+            return Lookup(target, present=_FOUND, absent=_NOT_FOUND)
     return None
 
 
 def read_lookup(lookup: Lookup, reply: HttpReply) -> Literal["present", "absent", "unknown"]:
-    exchange = Exchange(HttpRequest("GET", writes=False), reply)
+    exchange = HttpExchange(HttpRequest("GET", writes=False), reply)
     present, absent = exchange.matches(lookup.present), exchange.matches(lookup.absent)
     if present == absent:
         return "unknown"
@@ -48,8 +48,8 @@ def read_lookup(lookup: Lookup, reply: HttpReply) -> Literal["present", "absent"
     return "unknown" if needs_body and (not reply.whole or exchange.document is None) else "absent"
 
 
-def _target(rule: LookupRule, exchange: Exchange, segments: dict[str, str]) -> str | None:
-    parts = HOLE.split(rule.get)
+def _target(rule: LookupRule, exchange: HttpExchange, segments: dict[str, str]) -> str | None:
+    parts = PLACEHOLDER.split(rule.get)
     in_query = False
     for index, part in enumerate(parts):
         if index % 2 == 0:

@@ -3,11 +3,11 @@
 from typing import Any
 from urllib.parse import urljoin
 
-from proxy.core.routes.exchange import Exchange, members, short
-from proxy.core.routes.outcomes import Reading
-from proxy.core.routes.statuses import status_outcome
+from proxy.core.routes.categories import Diagnosis
+from proxy.core.routes.exchange import HttpExchange, as_dict, one_line
+from proxy.core.routes.statuses import status_category
 
-MEDIA_TYPES = ("application/problem+json", "application/problem+xml")
+PROBLEM_MEDIA_TYPES = ("application/problem+json", "application/problem+xml")
 _IANA = "https://iana.org/assignments/http-problem-types#"
 _REGISTERED = {
     _IANA + "quota-exceeded": "wait",
@@ -16,11 +16,11 @@ _REGISTERED = {
 }
 
 
-def normalise_problem(exchange: Exchange) -> None:
+def normalize_problem(exchange: HttpExchange) -> None:
     """Give both media types one shape, and drop members of the wrong type as the RFC demands."""
-    problem = members(exchange.document)
+    problem = as_dict(exchange.document)
     if exchange.media_type.endswith("xml"):
-        problem = members(problem.get("problem"))
+        problem = as_dict(problem.get("problem"))
         status = problem.get("status")
         if isinstance(status, str) and len(status) == 3 and status.isdecimal():
             problem["status"] = int(status)
@@ -32,31 +32,31 @@ def normalise_problem(exchange: Exchange) -> None:
     }
     if written := _written_type(exchange.document):
         # A contract may name the type as the RFC resolves it, or as the API writes it.
-        spellings = dict.fromkeys((_resolved(written, exchange.request.url), short(written)))
-        if not any(short(written) in codes for codes in exchange.codes):
+        spellings = dict.fromkeys((_resolved(written, exchange.request.url), one_line(written)))
+        if not any(one_line(written) in codes for codes in exchange.codes):
             exchange.codes.append(list(spellings))
 
 
-def problem_type(exchange: Exchange) -> str | None:
-    written = exchange.media_type in MEDIA_TYPES and _written_type(exchange.document)
+def problem_type(exchange: HttpExchange) -> str | None:
+    written = exchange.media_type in PROBLEM_MEDIA_TYPES and _written_type(exchange.document)
     return _resolved(written, exchange.request.url) if written else None
 
 
-def by_problem(exchange: Exchange) -> Reading | None:
-    if exchange.media_type not in MEDIA_TYPES:
+def by_problem(exchange: HttpExchange) -> Diagnosis | None:
+    if exchange.media_type not in PROBLEM_MEDIA_TYPES:
         return None
     kind = problem_type(exchange)
     if kind in _REGISTERED:
         name = kind.removeprefix(_IANA)
-        return Reading(_REGISTERED[kind], f"The problem type is {name}", name, kind)
+        return Diagnosis(_REGISTERED[kind], f"The problem type is {name}", name, kind)
     if not exchange.succeeded:
-        return None  # the `status` member is advisory, and the real one has spoken
+        return None  # the `status` member is advisory, and the HTTP status wins
     status = exchange.document.get("status", 0)
     if 400 <= status < 600:
-        outcome = status_outcome(status, exchange.request.writes)
+        category = status_category(status, exchange.request.writes)
         evidence = f"A problem document with status {status} inside a success"
-        return Reading(outcome, evidence, f"problem_{status}", kind)
-    return Reading("failed", "A problem document inside a success", "problem", kind)
+        return Diagnosis(category, evidence, f"problem_{status}", kind)
+    return Diagnosis("failed", "A problem document inside a success", "problem", kind)
 
 
 def _written_type(problem: dict[str, Any]) -> str | None:
@@ -66,6 +66,6 @@ def _written_type(problem: dict[str, Any]) -> str | None:
 
 def _resolved(written: str, base: str) -> str:
     try:
-        return short(urljoin(base, written))
+        return one_line(urljoin(base, written))
     except ValueError:
-        return short(written)
+        return one_line(written)

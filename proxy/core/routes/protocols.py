@@ -3,17 +3,17 @@
 import re
 from typing import Any
 
+from proxy.config.base import as_list
+from proxy.core.routes.categories import Diagnosis, most_severe
 from proxy.core.routes.contracts import by_batches, by_codes, by_rules, marks_failure
 from proxy.core.routes.exchange import (
     MAX_ITEMS,
-    Exchange,
+    HttpExchange,
+    as_dict,
     as_text,
-    is_something,
-    listed,
-    members,
-    short,
+    is_present,
+    one_line,
 )
-from proxy.core.routes.outcomes import Reading, gravest
 
 # The specification has no codes. These are Apollo Server's and Spring's, which others follow.
 _GRAPHQL_CODES = {
@@ -50,14 +50,14 @@ _MCP_CODES = _RPC_CODES | {
 _DAV_STATUS = re.compile(r"HTTP/\S+ (\d)\d\d")
 
 
-def by_protocol(exchange: Exchange) -> Reading | None:
+def by_protocol(exchange: HttpExchange) -> Diagnosis | None:
     """Searching the bytes first spares parsing an ordinary reply."""
     request, reply = exchange.request, exchange.reply
     if reply.status == 207:
         return _by_multistatus(exchange)
-    if reply.status == 202 and "jsonrpc" in members(request.document) and not reply.body:
+    if reply.status == 202 and "jsonrpc" in as_dict(request.document) and not reply.body:
         is_call = {"id", "method"} <= request.document.keys()
-        return None if is_call else Reading("ok", "A JSON-RPC notification", "http_202")
+        return None if is_call else Diagnosis("ok", "A JSON-RPC notification", "http_202")
     if request.method == "POST" and b'"jsonrpc"' in reply.body:
         return _by_rpc_over_http(exchange)
     if _is_graphql(exchange) and b'"errors"' in reply.body:
@@ -65,128 +65,128 @@ def by_protocol(exchange: Exchange) -> Reading | None:
     return None
 
 
-def by_rpc(exchange: Exchange, message: dict[str, Any], mcp: bool) -> Reading | None:
+def by_rpc(exchange: HttpExchange, message: dict[str, Any], mcp: bool) -> Diagnosis | None:
     """One JSON-RPC response. None if it is a plain success."""
     if message.get("error") is None:
-        return _by_tool_result(exchange, members(message.get("result"))) if mcp else None
+        return _by_tool_result(exchange, as_dict(message.get("result"))) if mcp else None
     exchange.document = message
-    code = short(as_text(members(message["error"]).get("code")))
+    code = one_line(as_text(as_dict(message["error"]).get("code")))
     exchange.codes.append([code])
-    if reading := by_rules(exchange) or by_codes(exchange):
-        return reading
-    outcome = (_MCP_CODES if mcp else _RPC_CODES).get(code)
+    if diagnosis := by_rules(exchange) or by_codes(exchange):
+        return diagnosis
+    category = (_MCP_CODES if mcp else _RPC_CODES).get(code)
     evidence = f"JSON-RPC error {code}".strip()
-    return Reading(outcome or "failed", evidence, f"jsonrpc:{code}", code or None, not outcome)
+    return Diagnosis(category or "failed", evidence, f"jsonrpc:{code}", code or None, not category)
 
 
-def by_result(exchange: Exchange, flagged: bool) -> Reading | None:
+def by_result(exchange: HttpExchange, flagged: bool) -> Diagnosis | None:
     """A tool's result. It has no status, so without `failed_when` a known code marks a failure."""
-    if reading := by_rules(exchange) or by_batches(exchange):
-        return reading
+    if diagnosis := by_rules(exchange) or by_batches(exchange):
+        return diagnosis
     if flagged or marks_failure(exchange):
-        return by_codes(exchange) or Reading("failed", "The tool reported an error", "tool_error")
+        return by_codes(exchange) or Diagnosis("failed", "The tool reported an error", "tool_error")
     return by_codes(exchange) if exchange.contract and not exchange.contract.failed_when else None
 
 
-def _by_tool_result(exchange: Exchange, result: dict[str, Any]) -> Reading | None:
+def _by_tool_result(exchange: HttpExchange, result: dict[str, Any]) -> Diagnosis | None:
     flagged = result.get("isError") is True
     if not flagged and not exchange.contract:
         return None
-    blocks = listed(result.get("content"))
-    text = "\n".join(filter(None, (as_text(members(block).get("text")) for block in blocks)))
-    exchange.become_result(text, result.get("structuredContent"))
+    blocks = as_list(result.get("content"))
+    text = "\n".join(filter(None, (as_text(as_dict(block).get("text")) for block in blocks)))
+    exchange.use_tool_result(text, result.get("structuredContent"))
     return by_result(exchange, flagged)
 
 
-def _by_rpc_over_http(exchange: Exchange) -> Reading | None:
-    messages = [m for m in listed(exchange.document) if "jsonrpc" in members(m)]
+def _by_rpc_over_http(exchange: HttpExchange) -> Diagnosis | None:
+    messages = [m for m in as_list(exchange.document) if "jsonrpc" in as_dict(m)]
     succeeded, headers = exchange.succeeded, exchange.request.headers
     mcp = "mcp-protocol-version" in headers or "/" in as_text(
-        members(exchange.request.document).get("method")
+        as_dict(exchange.request.document).get("method")
     )
-    readings, done = {}, []
+    diagnoses, done = {}, []
     for message in messages:
-        # Each message is read by itself; a lone one also lends the verdict its text.
-        own = exchange if len(messages) == 1 else exchange.fresh()
-        is_mcp = mcp or "isError" in members(message.get("result"))
-        reading = by_rpc(own, message, is_mcp)
-        if reading and reading.outcome != "ok":
-            readings[reading.outcome] = reading
+        # Each message is read by itself; a single one also supplies the verdict's text.
+        own = exchange if len(messages) == 1 else exchange.copy()
+        is_mcp = mcp or "isError" in as_dict(message.get("result"))
+        diagnosis = by_rpc(own, message, is_mcp)
+        if diagnosis and diagnosis.category != "ok":
+            diagnoses[diagnosis.category] = diagnosis
         else:
-            done.append(short(as_text(message.get("id"))))
-    if not readings:
+            done.append(one_line(as_text(message.get("id"))))
+    if not diagnoses:
         return None
     if done:
         why = "Some calls of the JSON-RPC batch failed, and others completed."
-        return Reading("inspect", "", "jsonrpc:partial", completed=done[:MAX_ITEMS], why=why)
-    worst = readings[gravest(readings)]
+        return Diagnosis("inspect", "", "jsonrpc:partial", completed=done[:MAX_ITEMS], why=why)
+    worst = diagnoses[most_severe(diagnoses)]
     # Servers put a catch-all code beside a 401 or a 429; there the status says more.
     vague = worst.unmapped or worst.code in ("-32000", "-32001", "-32603")
     return None if vague and not succeeded else worst
 
 
-def _is_graphql(exchange: Exchange) -> bool:
+def _is_graphql(exchange: HttpExchange) -> bool:
     request = exchange.request
     if "graphql" in request.path.lower() or "graphql" in exchange.media_type:
         return True
-    query = members(request.document).get("query") or request.query.get("query")
+    query = as_dict(request.document).get("query") or request.query.get("query")
     return isinstance(query, str) and "{" in query
 
 
-def _by_graphql(exchange: Exchange) -> Reading | None:
-    responses = [members(response) for response in listed(exchange.document)]
+def _by_graphql(exchange: HttpExchange) -> Diagnosis | None:
+    responses = [as_dict(response) for response in as_list(exchange.document)]
     lists = [r["errors"] for r in responses if isinstance(r.get("errors"), list)]
-    errors = [members(error) for errors in lists for error in errors]
+    errors = [as_dict(error) for errors in lists for error in errors]
     if not errors:
         return None
-    data = [item for response in responses for item in members(response.get("data")).items()]
-    done = [short(field) for field, value in data if is_something(value)][:MAX_ITEMS]
+    data = [item for response in responses for item in as_dict(response.get("data")).items()]
+    done = [one_line(field) for field, value in data if is_present(value)][:MAX_ITEMS]
     # An error below a mutation's own field came after that mutation had run.
-    ran = any(len(listed(error.get("path"))) > 1 for error in errors)
+    ran = any(len(as_list(error.get("path"))) > 1 for error in errors)
     if exchange.request.writes and (done or ran):
         why = "The GraphQL mutation ran, and failed in part."
-        return Reading("inspect", "", "graphql:partial", completed=done, why=why)
+        return Diagnosis("inspect", "", "graphql:partial", completed=done, why=why)
     codes = list(dict.fromkeys(filter(None, map(_graphql_code, errors))))[:MAX_ITEMS]
     if codes:
         exchange.codes.append(codes)
-    if reading := by_codes(exchange):
-        return reading
+    if diagnosis := by_codes(exchange):
+        return diagnosis
     if not exchange.succeeded:
         return None
     if known := {_GRAPHQL_CODES[code]: code for code in codes if code in _GRAPHQL_CODES}:
-        outcome = gravest(known)
-        if not (done and outcome == "uncertain"):
-            code = known[outcome]
-            return Reading(outcome, f"GraphQL error {code}", f"graphql:{code}", code)
+        category = most_severe(known)
+        if not (done and category == "uncertain"):
+            code = known[category]
+            return Diagnosis(category, f"GraphQL error {code}", f"graphql:{code}", code)
     first = next(iter(codes), None)
     if any("data" in response for response in responses):
-        return Reading(
+        return Diagnosis(
             "inspect", "GraphQL errors beside data", "graphql:partial", first, bool(first)
         )
     evidence = "GraphQL errors with no data, so nothing ran"
-    return Reading("repair", evidence, "graphql:request_error", first, bool(first))
+    return Diagnosis("repair", evidence, "graphql:request_error", first, bool(first))
 
 
 def _graphql_code(error: dict[str, Any]) -> str:
-    extensions = members(error.get("extensions"))
-    return short(as_text(extensions.get("code") or extensions.get("classification")))
+    extensions = as_dict(error.get("extensions"))
+    return one_line(as_text(extensions.get("code") or extensions.get("classification")))
 
 
-def _by_multistatus(exchange: Exchange) -> Reading | None:
+def _by_multistatus(exchange: HttpExchange) -> Diagnosis | None:
     """RFC 4918. A 207 in any other form is left to its status."""
-    responses = members(members(exchange.document).get("multistatus")).get("response")
+    responses = as_dict(as_dict(exchange.document).get("multistatus")).get("response")
     if not responses:
         return None
     done, failed = [], 0
-    for response in map(members, listed(responses)):
+    for response in map(as_dict, as_list(responses)):
         # A read of properties answers 404 for each that isn't set.
-        parts = listed(response.get("propstat")) if exchange.request.writes else []
-        statuses = (as_text(members(part).get("status")) for part in (response, *parts))
+        parts = as_list(response.get("propstat")) if exchange.request.writes else []
+        statuses = (as_text(as_dict(part).get("status")) for part in (response, *parts))
         if any(line[1] != "2" for line in map(_DAV_STATUS.match, statuses) if line):
             failed += 1
         else:
-            done.append(short(as_text(response.get("href"))))
+            done.append(one_line(as_text(response.get("href"))))
     if not failed:
-        return Reading("ok", "Status 207 with no failed member", "http_207")
+        return Diagnosis("ok", "Status 207 with no failed member", "http_207")
     why = f"The multi-status reply reports {failed} of its members as failed."
-    return Reading("inspect", "", "http_207", completed=done[:MAX_ITEMS], why=why)
+    return Diagnosis("inspect", "", "http_207", completed=done[:MAX_ITEMS], why=why)

@@ -55,7 +55,7 @@ _NEVER_SENT = {
 }
 
 
-def status_outcome(status: int, writes: bool) -> str:
+def status_category(status: int, writes: bool) -> str:
     if writes and status in _FOR_WRITES:
         return _FOR_WRITES[status]
     return _STATUSES.get(status) or _CLASSES.get(status // 100, "uncertain")
@@ -65,7 +65,7 @@ def was_never_sent(error: str) -> bool:
     return error in _NEVER_SENT
 
 
-def transport_outcome(error: str) -> str:
+def transport_category(error: str) -> str:
     if error == "http_response_body_size":  # the same request would get the same answer
         return "failed"
     return _NEVER_SENT.get(error) or ("timeout" if error.endswith("_timeout") else "uncertain")

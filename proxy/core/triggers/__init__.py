@@ -1,10 +1,7 @@
-"""Triggers: small pure functions that tell when a run needs a person.
+"""Triggers: pure functions that tell when a run needs a person. Start reading at `table`."""
 
-`table` lists them all and is the way in. `watch` is what they remember of a run, `record` keeps
-it up to date, and the other modules hold the rules.
-"""
-
-from proxy.core.triggers.errors import looks_failed
+from proxy.core.triggers.error_detection import looks_failed
+from proxy.core.triggers.state import Step, ToolResult, TriggerState, reset_after_resume
 from proxy.core.triggers.table import (
     check_confidence,
     check_retry,
@@ -13,18 +10,17 @@ from proxy.core.triggers.table import (
     observe_result,
     observe_user,
 )
-from proxy.core.triggers.watch import Result, Step, Watch, forget
 
 __all__ = [
-    "Result",
     "Step",
-    "Watch",
+    "ToolResult",
+    "TriggerState",
     "check_confidence",
     "check_retry",
     "check_task",
-    "forget",
     "looks_failed",
     "observe_answer",
     "observe_result",
     "observe_user",
+    "reset_after_resume",
 ]

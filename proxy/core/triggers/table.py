@@ -1,81 +1,102 @@
-"""Every trigger, by the event that it looks at. A function's name is its key in the policy."""
+"""Every trigger, grouped by the event that it checks.
+
+To add one, say `slow_tool`:
+
+1. Write the function `slow_tool`, with the arguments of its group below. It returns a
+   `TriggerMatch`, or None. `stuck.timeout` is a short example.
+2. Add `TriggerRow(slow_tool, <signal type>)` to that group.
+3. Add the key `slow_tool` to `RunTriggers` in `proxy/config/triggers.py`. The function's name is
+   its policy key, and it reads its settings from `rules.triggers.slow_tool`.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import proxy.core.triggers.declared_fields as declared_fields
+import proxy.core.triggers.stuck as stuck
+import proxy.core.triggers.tasks as tasks
+import proxy.core.triggers.text as text_triggers
 from proxy.config.base import Severity
 from proxy.config.rules import Rules
 from proxy.core.calls import ToolUse
 from proxy.core.findings import Finding, SignalType
-from proxy.core.triggers import context, stuck, tasks, wording
-from proxy.core.triggers.record import record
-from proxy.core.triggers.watch import FRESH, Hit, Result, Watch
+from proxy.core.triggers.recording import record_result
+from proxy.core.triggers.state import NEW_RESULT, ToolResult, TriggerMatch, TriggerState
 
 
-class Row(NamedTuple):
-    fires: Callable[..., Hit | None]
+class TriggerRow(NamedTuple):
+    check: Callable[..., TriggerMatch | None]
     type: SignalType
     severity: Severity = "medium"
     route: str | None = None
 
 
-# Ways to say that a run is stuck, the most specific first. Only one of them is reported.
+# (state, result, rules), when a call fails or repeats a result. Only one is reported, so the most
+# specific comes first.
 WHEN_STUCK = (
-    Row(stuck.timeout, "tool_failure", "high"),
-    Row(stuck.same_error, "tool_failure"),
-    Row(stuck.mixed_errors, "tool_failure"),
-    Row(stuck.tool_failures, "tool_failure"),
-    Row(stuck.tool_hopping, "tool_failure"),
-    Row(stuck.loop, "unknown_blocker"),
-    Row(stuck.no_progress, "unknown_blocker"),
+    TriggerRow(stuck.timeout, "tool_failure", "high"),
+    TriggerRow(stuck.same_error, "tool_failure"),
+    TriggerRow(stuck.mixed_errors, "tool_failure"),
+    TriggerRow(stuck.tool_failures, "tool_failure"),
+    TriggerRow(stuck.tool_hopping, "tool_failure"),
+    TriggerRow(stuck.loop, "unknown_blocker"),
+    TriggerRow(stuck.no_progress, "unknown_blocker"),
 )
+# (state, result, rules), for every result. It is already recorded as `state.steps[-1]`.
 ON_RESULT = (
-    Row(wording.injection, "policy_block", "high", route="security"),
-    Row(context.conflicting_values, "conflicting_context"),
-    Row(context.stale_data, "conflicting_context"),
+    TriggerRow(text_triggers.injection, "policy_block", "high", route="security"),
+    TriggerRow(declared_fields.conflicting_values, "conflicting_context"),
+    TriggerRow(declared_fields.stale_data, "conflicting_context"),
 )
+# (state, use, tool, rules), before a call is let through.
 ON_CALL = (
-    Row(context.changed_target, "conflicting_context", "high"),
-    Row(stuck.low_trust_fallback, "tool_failure"),
+    TriggerRow(declared_fields.changed_target, "conflicting_context", "high"),
+    TriggerRow(stuck.low_trust_fallback, "tool_failure"),
 )
-ON_USER = (Row(wording.user_frustration, "user_frustration"),)
-ON_ANSWER = (Row(wording.answer_wording, "policy_block", "high"),)
-ON_CONFIDENCE = (Row(tasks.low_confidence, "low_confidence_high_risk", "high"),)
+# (state, text, rules), when the user corrects the agent or repeats a question.
+ON_USER = (TriggerRow(text_triggers.user_frustration, "user_frustration"),)
+# (text, rules), for a final answer.
+ON_ANSWER = (TriggerRow(text_triggers.answer_wording, "policy_block", "high"),)
+# (confidence, tool, rules), when the agent reports its confidence.
+ON_CONFIDENCE = (TriggerRow(tasks.low_confidence, "low_confidence_high_risk", "high"),)
+# (task, rules), for the task's age and cost.
 ON_TASK = (
-    Row(tasks.sla, "budget_pressure"),
-    Row(tasks.unusual_cost, "budget_pressure", "low"),
+    TriggerRow(tasks.sla, "budget_pressure"),
+    TriggerRow(tasks.unusual_cost, "budget_pressure", "low"),
 )
 
 _STRONGEST_FIRST = ("pause", "block", "notify")
 
 
-def observe_result(watch: Watch, result: Result, rules: Rules, now: float) -> list[Finding]:
-    record(watch, result, rules, now)
-    context.remember_aims(watch, result, rules)
+def observe_result(
+    state: TriggerState, result: ToolResult, rules: Rules, now: float
+) -> list[Finding]:
+    record_result(state, result, rules, now)
+    declared_fields.record_retry_targets(state, result, rules)
     findings = []
-    if result.timeout or not watch.marks[-1] & FRESH:
-        findings = _run(WHEN_STUCK, rules, watch, result, rules, now)
+    if result.timeout or not state.step_codes[-1] & NEW_RESULT:
+        findings = _evaluate(WHEN_STUCK, rules, state, result, rules)
         # A specific trigger that only notifies must not hide a general one that pauses.
         findings.sort(key=lambda finding: _STRONGEST_FIRST.index(finding.action))
-    return findings[:1] + _run(ON_RESULT, rules, watch, result, rules, now)
+    return findings[:1] + _evaluate(ON_RESULT, rules, state, result, rules)
 
 
-def observe_user(watch: Watch, text: str, rules: Rules, media: int = 0) -> list[Finding]:
-    is_unhappy = wording.hear(watch, text, rules, media)
-    return _run(ON_USER, rules, watch, text, rules) if is_unhappy else []
+def observe_user(state: TriggerState, text: str, rules: Rules, media: int = 0) -> list[Finding]:
+    is_unhappy = text_triggers.record_user_message(state, text, rules, media)
+    return _evaluate(ON_USER, rules, state, text, rules) if is_unhappy else []
 
 
 def observe_answer(text: str, rules: Rules) -> list[Finding]:
-    return _run(ON_ANSWER, rules, text, rules)
+    return _evaluate(ON_ANSWER, rules, text, rules)
 
 
-def check_retry(watch: Watch, use: ToolUse, tool: str, rules: Rules) -> list[Finding]:
-    """Judge a call against earlier failures, before it is let through. Changes nothing."""
-    return _run(ON_CALL, rules, watch, use, tool, rules)
+def check_retry(state: TriggerState, use: ToolUse, tool: str, rules: Rules) -> list[Finding]:
+    """Check a call against earlier failures, before it is let through. Changes nothing."""
+    return _evaluate(ON_CALL, rules, state, use, tool, rules)
 
 
 def check_confidence(confidence: float, tool: str | None, rules: Rules) -> list[Finding]:
-    return _run(ON_CONFIDENCE, rules, confidence, tool, rules)
+    return _evaluate(ON_CONFIDENCE, rules, confidence, tool, rules)
 
 
 def check_task(
@@ -88,18 +109,15 @@ def check_task(
     now: float,
 ) -> list[Finding]:
     age = None if queued_at is None else now - queued_at
-    return _run(ON_TASK, rules, tasks.Task(age, tokens, usual_tokens, successes), rules)
+    return _evaluate(ON_TASK, rules, tasks.Task(age, tokens, usual_tokens, successes), rules)
 
 
-def _run(rows: Iterable[Row], rules: Rules, *event: Any) -> list[Finding]:
+def _evaluate(rows: Iterable[TriggerRow], rules: Rules, *event: Any) -> list[Finding]:
     findings = []
-    for fires, signal_type, severity, route in rows:
-        key = fires.__name__
+    for check, kind, severity, route in rows:
+        key = check.__name__
         action = getattr(rules.triggers, key).action
-        if action != "ignore" and (hit := fires(*event)):
-            findings.append(
-                Finding(
-                    key, signal_type, action, hit.target, hit.reason, severity, hit.evidence, route
-                )
-            )
+        if action != "ignore" and (match := check(*event)):
+            target, reason, evidence = match
+            findings.append(Finding(key, kind, action, target, reason, severity, evidence, route))
     return findings

@@ -167,7 +167,7 @@ async def _widen(visit: Visit, request: gates.PlanRequest) -> None:
         ruling.left = ruling.left.after("endpoint", -1)
         visit.txn.durable = True
     elif action != "ignore" and not any(gate.startswith(_PLAN_GATE) for gate in run.lifted):
-        wider = gates.GateMemory()
+        wider = gates.GateState()
         gates.force_plan(wider, request)
         old, new = (memory.plan.files if memory.plan else {} for memory in (run.gates, wider))
         changed = [path for path, lines in new.items() if path not in old or old[path] != lines]

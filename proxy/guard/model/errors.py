@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from proxy.core.documents import digest
+from proxy.core.hashing import digest
 from proxy.core.recoveries import recovery_view
-from proxy.core.routes import Verdict, bound_wait, next_step
+from proxy.core.routes import Verdict, limit_wait, next_step
 from proxy.guard.signals.alarms import About, raise_signal
 from proxy.guard.tools.attempts import Report
 from proxy.guard.tools.recovery import end_recoveries, leave_record
@@ -16,7 +16,7 @@ async def note_model_error(
     visit: Visit, verdict: Verdict, text: str, credentials: str, request: str
 ) -> Report:
     run, name = visit.run, _name(visit)
-    verdict = bound_wait(verdict, visit.rules.wait.longest)
+    verdict = limit_wait(verdict, visit.rules.wait.longest)
     identity = digest(name)
     entry = await leave_record(
         visit, verdict, tool=name, identity=identity, target=name, reply=text

@@ -4,9 +4,9 @@ from proxy.core.effects import effect_of, is_final_answer
 from proxy.core.history import id_digest, item_marks, last_message, reply_mark, reply_traits
 from proxy.core.own_tools import own_tool
 from proxy.core.problems import Refusal
+from proxy.core.redaction import redact_name
 from proxy.core.runs import Handed, Open, latest
 from proxy.core.triggers import observe_answer
-from proxy.core.triggers.sketches import name_of
 from proxy.guard.calls import Proposal, hear_calls
 from proxy.guard.links import handed_mark, link
 from proxy.guard.signals.alarms import About, raise_signal
@@ -46,7 +46,7 @@ async def judge_reply(
         if is_final_answer(use, tools):
             proposals.append(Proposal(use, "read", use.name, counts=False, is_answer=True))
         else:
-            effect, name = effect_of(use, tools).effect, name_of(use.name, 200)
+            effect, name = effect_of(use, tools).effect, redact_name(use.name, 200)
             proposals.append(Proposal(use, effect, use.name))
             handed.append(Handed(id_digest(reply.calls[index]), name, use.fingerprint, effect))
     hearing = await hear_calls(visit, proposals, "reply", again=again) if proposals else None

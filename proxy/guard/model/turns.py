@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from proxy.config.rules import Rules
 from proxy.core.budgets import Amount, counts_usd
 from proxy.core.calls import Usage
-from proxy.core.documents import digest
+from proxy.core.hashing import digest
 from proxy.core.history import is_midway
 from proxy.core.problems import Refusal
 from proxy.core.redaction import excerpt

@@ -8,7 +8,7 @@ from proxy.core.budgets import past_warning, run_usage
 from proxy.core.decisions import record
 from proxy.core.runs import Answer
 from proxy.core.signals import Decision, Signal
-from proxy.core.triggers import forget
+from proxy.core.triggers import reset_after_resume
 from proxy.guard import keys
 from proxy.guard.audit import audit
 from proxy.guard.events import Event
@@ -53,7 +53,7 @@ async def conclude(
 def start_afresh(visit: Visit) -> None:
     """After a resume, what has already happened can't trip a trigger again."""
     run = visit.run
-    forget(run.watch)
+    reset_after_resume(run.watch)
     run.forgiven = list(run.tips.values())
     run.setbacks = [setback for setback in run.setbacks if setback.kind == "wait"]
     for handed in run.handed:

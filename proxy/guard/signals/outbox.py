@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from proxy.core.documents import digest
+from proxy.core.hashing import digest
 from proxy.core.signals import Signal
 from proxy.guard import keys
 from proxy.guard.guard import Guard

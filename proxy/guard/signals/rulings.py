@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from proxy.core.calls import ToolUse
 from proxy.core.decisions import may_decide
-from proxy.core.documents import digest
+from proxy.core.hashing import digest
 from proxy.core.redaction import excerpt
 from proxy.core.runs import Twice
 from proxy.core.signals import Binding, BlockedCall, Place, Signal

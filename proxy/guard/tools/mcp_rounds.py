@@ -1,6 +1,6 @@
 """An MCP call that a server answers with `input_required` comes again. It is still one call."""
 
-from proxy.core.documents import digest
+from proxy.core.hashing import digest
 from proxy.core.runs import latest
 from proxy.guard import keys
 from proxy.guard.callers import Caller

@@ -4,7 +4,7 @@ A read leaves a few marks, and a repeat looks for the three that would cover its
 neither costs more for the unknown writes or the reads that there are.
 """
 
-from proxy.core.documents import digest
+from proxy.core.hashing import digest
 from proxy.core.recoveries import DAY
 from proxy.guard import keys
 from proxy.guard.guard import Guard

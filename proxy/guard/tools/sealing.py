@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from hashlib import blake2b
 
-from proxy.core.documents import canonical
+from proxy.core.json import canonical
 from proxy.guard.tools.attempts import Answer, Attempt
 from proxy.guard.txn import decode, encode
 

@@ -13,9 +13,9 @@ from proxy.core.calls import Effect
 from proxy.core.effects import effect_of
 from proxy.core.problems import Refusal
 from proxy.core.recoveries import RecoveryEntry, recovery_view
-from proxy.core.routes import Verdict, bound_wait, next_step
+from proxy.core.routes import Verdict, limit_wait, next_step
 from proxy.core.runs import SHARED
-from proxy.core.triggers import Result
+from proxy.core.triggers import ToolResult
 from proxy.guard import keys
 from proxy.guard.callers import Caller
 from proxy.guard.guard import Guard
@@ -114,7 +114,7 @@ class ToolCall:
 
     async def finish(self, verdict: Verdict, text: str = "") -> Report:
         """`text` is the reply's body, or its start."""
-        verdict = bound_wait(verdict, self.rules.wait.longest)
+        verdict = limit_wait(verdict, self.rules.wait.longest)
         report = Report(self.run_id, verdict.route, next_step(verdict), self.signal_id)
         if not self._judged:
             return report
@@ -225,7 +225,7 @@ class ToolCall:
             if finding and not run.closed:
                 await raise_signal(visit, finding, about)
         if attempt.counts or verdict.route != "ok":
-            result = Result(
+            result = ToolResult(
                 use,
                 attempt.tool,
                 self.effect,

@@ -4,7 +4,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from msgspec import Struct
 
-from proxy.core.documents import digest
+from proxy.core.hashing import digest
 from proxy.core.recoveries import DAY, Recovery, RecoveryEntry
 from proxy.core.redaction import excerpt
 from proxy.core.routes import Verdict, classify_transport

@@ -1,7 +1,7 @@
 """A stream that is one JSON array. None of it is read, or goes out, before its end."""
 
-from proxy.core.documents import parse
 from proxy.core.errors import BadInput, TooLarge
+from proxy.core.json import parse
 from proxy.wire.framing import Frame, Framing
 from proxy.wire.json_access import objects
 

@@ -2,7 +2,7 @@
 
 import re
 
-from proxy.core.effects.shell.options import split
+from proxy.core.effects.shell.options import getopts
 
 MAX_SCRIPT = 2000
 
@@ -24,7 +24,7 @@ _AWK_RUNS = re.compile(r"system|getline|@|\\\n")
 
 
 def sed_reads(arguments: list[str]) -> bool:
-    parsed = split(arguments, "nErsuze:", "quiet silent regexp-extended null-data expression=")
+    parsed = getopts(arguments, "nErsuze:", "quiet silent regexp-extended null-data expression=")
     if parsed is None:
         return False
     options, operands = parsed
@@ -36,7 +36,7 @@ def sed_reads(arguments: list[str]) -> bool:
 
 
 def awk_reads(arguments: list[str]) -> bool:
-    parsed = split(arguments, "F:v:")
+    parsed = getopts(arguments, "F:v:")
     if parsed is None or not parsed[1] or len(program := parsed[1][0]) > MAX_SCRIPT:
         return False
     if _AWK_RUNS.search(program):

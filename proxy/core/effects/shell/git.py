@@ -1,6 +1,12 @@
 """The forms of git that only read."""
 
-from proxy.core.effects.shell.options import Check, only, split, subcommands, without
+from proxy.core.effects.shell.options import (
+    Check,
+    getopts,
+    only_options,
+    subcommands,
+    without_options,
+)
 from proxy.core.effects.vocabulary import wordset
 
 _READS = wordset("""
@@ -11,7 +17,7 @@ _READS = wordset("""
 _GLOBAL_FLAGS = wordset("--no-pager -P --no-optional-locks --literal-pathspecs")
 _FILTERS = "list contains= no-contains= merged no-merged points-at= sort= format= color no-color"
 
-_runs_nothing = without("O", "output ext-diff open-files-in-pager")
+_runs_nothing = without_options("O", "output ext-diff open-files-in-pager")
 
 
 def git_reads(arguments: list[str]) -> bool:
@@ -21,14 +27,14 @@ def git_reads(arguments: list[str]) -> bool:
     name, *rest = arguments[position:] or ["version"]
     if name in _READS or name == "--version":
         return _runs_nothing(rest)
-    return name in _FORMS and _FORMS[name](rest) and _runs_nothing(rest)
+    return name in _SUBCOMMAND_CHECKS and _SUBCOMMAND_CHECKS[name](rest) and _runs_nothing(rest)
 
 
-def _lists(short: str, long: str) -> Check:
+def _only_lists(short: str, long: str) -> Check:
     """`git branch NAME` and `git tag NAME` create, unless NAME is a filter."""
 
     def check(arguments: list[str]) -> bool:
-        parsed = split(arguments, short, f"{_FILTERS} {long}")
+        parsed = getopts(arguments, short, f"{_FILTERS} {long}")
         if parsed is None:
             return False
         given = {name for name, _ in parsed[0]}
@@ -38,23 +44,22 @@ def _lists(short: str, long: str) -> Check:
 
 
 def _config_reads(arguments: list[str]) -> bool:
-    parsed = split(arguments, "lz", "get get-all get-regexp list global local system show-origin")
+    parsed = getopts(arguments, "lz", "get get-all get-regexp list global local system show-origin")
     if parsed is None:
         return False
     options, operands = parsed
-    asks = any(name.startswith(("--get", "--list", "-l")) for name, _ in options)
-    return (
-        asks or operands[:1] in (["get"], ["list"]) or (len(operands) == 1 and "." in operands[0])
-    )
+    gets = any(name.startswith(("--get", "--list", "-l")) for name, _ in options)
+    is_key = len(operands) == 1 and "." in operands[0]
+    return gets or is_key or operands[:1] in (["get"], ["list"])
 
 
 def _remote_reads(arguments: list[str]) -> bool:
-    return only("v", "verbose", 0)(arguments) or subcommands("show", "get-url")(arguments)
+    return only_options("v", "verbose", 0)(arguments) or subcommands("show", "get-url")(arguments)
 
 
-_FORMS: dict[str, Check] = {
-    "branch": _lists("arvl", "all remotes verbose show-current"),
-    "tag": _lists("ln", ""),
+_SUBCOMMAND_CHECKS: dict[str, Check] = {
+    "branch": _only_lists("arvl", "all remotes verbose show-current"),
+    "tag": _only_lists("ln", ""),
     "config": _config_reads,
     "remote": _remote_reads,
     "stash": subcommands("list", "show"),

@@ -9,7 +9,7 @@ Options = list[tuple[str, str]]
 MAX_ARGUMENTS = 1000  # getopt takes quadratic time
 
 
-def split(arguments: list[str], short: str, long: str = "") -> tuple[Options, list[str]] | None:
+def getopts(arguments: list[str], short: str, long: str = "") -> tuple[Options, list[str]] | None:
     """Options and operands, in getopt's notation. None if there is any other option."""
     if sum(len(word) if word.startswith("-") else 1 for word in arguments) > MAX_ARGUMENTS:
         return None
@@ -19,15 +19,15 @@ def split(arguments: list[str], short: str, long: str = "") -> tuple[Options, li
         return None
 
 
-def only(short: str, long: str = "", operands: int = MAX_ARGUMENTS) -> Check:
+def only_options(short: str, long: str = "", operands: int = MAX_ARGUMENTS) -> Check:
     def check(arguments: list[str]) -> bool:
-        parsed = split(arguments, short, long)
+        parsed = getopts(arguments, short, long)
         return parsed is not None and len(parsed[1]) <= operands
 
     return check
 
 
-def without(short: str = "", long: str = "") -> Check:
+def without_options(short: str = "", long: str = "") -> Check:
     """None of these options, whether clustered (`-no`) or abbreviated (`--out`)."""
 
     def is_forbidden(word: str) -> bool:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # Stands in a word for text that is known only when the command runs.
 UNKNOWN = "\0"
+UNSAFE_VARIABLE = "it sets a variable that can change what a program does"
 MAX_PIPES = 1000  # the grammar takes quadratic time over a long pipeline
 
 _CONTAINERS = wordset("""
@@ -48,22 +49,22 @@ class Command(Struct):
 class Script(Struct):
     commands: list[Command] = []
     problem: str | None = None  # why it is a write whatever its commands are
-    garbled: bool = False  # `commands` may be missing some
+    incomplete: bool = False  # `commands` may be missing some
 
 
 def parse(text: str) -> Script:
     if text.count("|") > MAX_PIPES:
-        return Script(problem=f"its command has over {MAX_PIPES} pipes", garbled=True)
+        return Script(problem=f"its command has over {MAX_PIPES} pipes", incomplete=True)
     source = text.encode(errors="replace")
     root = _parser().parse(source).root_node
-    reader = _Reader(source)
+    builder = _ScriptBuilder(source)
     try:
-        reader.visit(root)
+        builder.visit(root)
     except RecursionError:
-        reader.give_up()
+        builder.mark_unparsed()
     if root.has_error or UNKNOWN in text:
-        reader.give_up()
-    return reader.script
+        builder.mark_unparsed()
+    return builder.script
 
 
 def is_harmless_variable(name: str, value: object) -> bool:
@@ -80,18 +81,18 @@ def _parser() -> "Parser":
     return Parser(Language(tree_sitter_bash.language()))
 
 
-class _Reader:
+class _ScriptBuilder:
     def __init__(self, source: bytes) -> None:
         self.source = source
         self.script = Script()
         self.piped = False
         self.last = Command()  # the command that a following redirect belongs to
 
-    def object_to(self, problem: str) -> None:
+    def mark_write(self, problem: str) -> None:
         self.script.problem = self.script.problem or problem
 
-    def give_up(self) -> None:
-        self.script.problem, self.script.garbled = "its command could not be parsed", True
+    def mark_unparsed(self) -> None:
+        self.script.problem, self.script.incomplete = "its command could not be parsed", True
 
     def text(self, node: "Node") -> str:
         return self.source[node.start_byte : node.end_byte].decode(errors="replace")
@@ -101,7 +102,7 @@ class _Reader:
         if kind == "command":
             self.command(node)
         elif kind in _REDIRECTS:
-            self.redirect(node, self.last if self.last.words else self.begin())
+            self.redirect(node, self.last if self.last.words else self.new_command())
         elif kind == "variable_assignment":
             self.assignment(node, exported=False)
         elif kind == "for_statement":
@@ -115,7 +116,7 @@ class _Reader:
         elif kind in _WORDS:
             self.word(node)
         elif node.is_named:
-            self.object_to(f"its command has a {kind.replace('_', ' ')}")
+            self.mark_write(f"its command has a {kind.replace('_', ' ')}")
             self.children(node)
 
     def children(self, node: "Node") -> None:
@@ -125,13 +126,13 @@ class _Reader:
             self.visit(child)
         self.piped = piped
 
-    def begin(self) -> Command:
+    def new_command(self) -> Command:
         command = Command(piped=self.piped)
         self.script.commands.append(command)
         return command
 
     def command(self, node: "Node") -> None:
-        command, end = self.begin(), node.start_byte
+        command, end = self.new_command(), node.start_byte
         for child in node.children:
             if child.type == "variable_assignment":
                 self.assignment(child, exported=True)
@@ -140,7 +141,7 @@ class _Reader:
             elif child.type in _WORDS or not child.is_named:
                 command = self.argument(child, command, end)
             else:
-                self.give_up()
+                self.mark_unparsed()
             end = child.end_byte
         self.last = command
 
@@ -148,7 +149,7 @@ class _Reader:
         """Add a word. The grammar can run two lines together, and cuts a word at `\\` newline."""
         gap, word = self.source[previous_end : node.start_byte], self.word(node)
         if _BARE_NEWLINE.search(gap) or self.source.startswith(b"\n", node.start_byte):
-            command, word = self.begin(), word.lstrip("\n")
+            command, word = self.new_command(), word.lstrip("\n")
         if command.words and not gap.replace(b"\\\n", b""):
             command.words[-1] += word
         else:
@@ -173,7 +174,7 @@ class _Reader:
             command.stdin = target
         elif ">" not in operator:
             if target.startswith(("/dev/tcp", "/dev/udp")):
-                self.object_to("its command opens a socket")
+                self.mark_write("its command opens a socket")
         elif target not in _HARMLESS_OUTPUTS and not (operator == ">&" and target.isdigit()):
             command.outputs.append(target)
 
@@ -185,7 +186,7 @@ class _Reader:
             elif child.type == "heredoc_body":
                 command.stdin = self.text(child)
                 if opening and opening[4] and re.search(r"`|\$[({\[]|\\\n", command.stdin):
-                    self.object_to("its here-document may run commands")
+                    self.mark_write("its here-document may run commands")
                     for part in child.named_children:
                         self.visit(part)
             elif child.type == "heredoc_end":
@@ -201,7 +202,7 @@ class _Reader:
         start = self.source.rfind(b"\n", 0, end.start_byte) + 1
         line = self.source[start:].split(b"\n", 1)[0].decode(errors="replace")
         if line.lstrip("\t") != delimiter or delimiter in body.split("\n"):
-            self.give_up()
+            self.mark_unparsed()
 
     def assignment(self, node: "Node", exported: bool) -> None:
         name, value = node.child_by_field_name("name"), node.child_by_field_name("value")
@@ -212,7 +213,7 @@ class _Reader:
         # By convention, programs read only upper-case names, and the lower-case proxies.
         is_local = not exported and re.fullmatch(r"[a-z_][a-z\d_]*", name) and "proxy" not in name
         if not is_local and not is_harmless_variable(name, value):
-            self.object_to("it sets a variable that can change what a program does")
+            self.mark_write(UNSAFE_VARIABLE)
         self.script.commands.append(Command([":", value]))
 
     def loop(self, node: "Node") -> None:
@@ -229,7 +230,7 @@ class _Reader:
         text = self.text(node)
         evaluates = r"\s-(?:eq|ne|[lg][te])\s" if text.startswith("[[") else ">"
         if re.search(rf"{evaluates}|\s-v\s|\n", text) or text.startswith("(("):
-            self.object_to("its command has a test that may do more than compare")
+            self.mark_write("its command has a test that may do more than compare")
         pending = list(node.named_children)
         while pending:
             child = pending.pop()
@@ -241,7 +242,7 @@ class _Reader:
     def comment(self, node: "Node") -> None:
         before = self.source[max(node.start_byte - 2, 0) : node.start_byte]
         if before and (before[-1:] not in b" \t\n;" or before[:-1] == b"\\"):
-            self.give_up()
+            self.mark_unparsed()
 
     def word(self, node: "Node") -> str:
         kind, text = node.type, self.text(node)
@@ -261,7 +262,7 @@ class _Reader:
         if kind in ("ansi_c_string", "brace_expression", "translated_string", "$"):
             return UNKNOWN
         if node.named_child_count or _SUBSTITUTES.search(text):
-            self.give_up()
+            self.mark_unparsed()
         return re.sub(r"\\(.)", r"\1", text.replace("\\\n", "")) if "\\" in text else text
 
     def quoted(self, node: "Node") -> str:
@@ -275,13 +276,13 @@ class _Reader:
     def literal(self, start: int, end: int) -> str:
         text = self.source[start:end].decode(errors="replace")
         if re.search(r"`|\$[(\[]", re.sub(r"\\.", "", text)):
-            self.give_up()
+            self.mark_unparsed()
         return re.sub(r'\\([$`"\\])|\\\n', lambda escape: escape[1] or "", text)
 
     def substitution(self, node: "Node") -> str:
         text, outer = self.text(node).lstrip(), self.last
         if text.startswith("`") and ("\\" in text or text.count("`") != 2):
-            self.give_up()  # bash unescapes these, then parses them again
+            self.mark_unparsed()  # bash unescapes these, then parses them again
         self.last = Command()
         self.children(node)
         self.last = outer
@@ -293,6 +294,6 @@ class _Reader:
             return "~" if "HOME" in text else "."
         is_plain = _PLAIN_EXPANSION.fullmatch(text) or _PLAIN_ARITHMETIC.fullmatch(text)
         if node.type != "simple_expansion" and not is_plain:
-            self.object_to("its command has an expansion that may run code")
-            self.script.garbled |= "`" in text or "$(" in text[1:]
+            self.mark_write("its command has an expansion that may run code")
+            self.script.incomplete |= "`" in text or "$(" in text[1:]
         return UNKNOWN

@@ -1,4 +1,4 @@
-"""Commands that run other commands, opened up so that each is judged for itself."""
+"""Unwrap commands that run other commands, so that each is classified separately."""
 
 import getopt
 import re
@@ -6,8 +6,15 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from proxy.core.effects.shell.syntax import UNKNOWN, Command, Script, is_harmless_variable, parse
-from proxy.core.effects.verdict import MAX_PARSED
+from proxy.core.effects.classification import MAX_PARSED
+from proxy.core.effects.shell.syntax import (
+    UNKNOWN,
+    UNSAFE_VARIABLE,
+    Command,
+    Script,
+    is_harmless_variable,
+    parse,
+)
 from proxy.core.effects.vocabulary import wordset
 
 MAX_NESTING = 8
@@ -16,7 +23,7 @@ _SYSTEM_PROGRAM = re.compile(r"(?:/usr(?:/local)?|/opt/homebrew)?/s?bin/([^/]+)"
 _SHELLS = wordset("sh bash zsh dash")
 _FIND_RUNS = wordset("-exec -execdir -ok -okdir")
 # A wrapper's options, as getopt spells them, and how many operands come before the command.
-_PREFIXES = {
+_WRAPPERS = {
     "time": ("p", 0),
     "timeout": ("s:k:v", 1),
     "nice": ("n:", 0),
@@ -29,15 +36,15 @@ _PREFIXES = {
 }
 
 
-def script_of(text: str) -> Script:
+def parse_script(text: str) -> Script:
     """Every command that the text would run. Callers share the result, and must not change it."""
     if len(text) > MAX_PARSED:
-        return Script(problem=f"its command is over {MAX_PARSED} characters", garbled=True)
-    return _script_of(text)
+        return Script(problem=f"its command is over {MAX_PARSED} characters", incomplete=True)
+    return _parse_script(text)
 
 
 @lru_cache(maxsize=32)
-def _script_of(text: str) -> Script:
+def _parse_script(text: str) -> Script:
     script = Script()
     _add_text(script, text, depth=0)
     return script
@@ -46,19 +53,19 @@ def _script_of(text: str) -> Script:
 def _add_text(script: Script, text: str, depth: int) -> None:
     parsed = parse(text)
     script.problem = script.problem or parsed.problem
-    script.garbled |= parsed.garbled
+    script.incomplete |= parsed.incomplete
     for command in parsed.commands:
         _add(script, command, depth)
 
 
 def _add(script: Script, command: Command, depth: int) -> None:
     if depth > MAX_NESTING:
-        script.problem, script.garbled = "its commands are nested too deeply", True
+        script.problem, script.incomplete = "its commands are nested too deeply", True
         return
     if command.words and (system := _SYSTEM_PROGRAM.fullmatch(command.words[0])):
         command.words[0] = system[1]
     program, *arguments = command.words or [""]
-    if program in _PREFIXES and (inner := _wrapped(script, program, arguments)):
+    if program in _WRAPPERS and (inner := _wrapped(script, program, arguments)):
         _add(script, replace(command, words=inner), depth + 1)
     elif (text := _inline_script(program, arguments, command.stdin)) is not None:
         script.commands.append(replace(command, words=[":", *arguments[2:]], stdin=None))
@@ -73,7 +80,7 @@ def _add(script: Script, command: Command, depth: int) -> None:
 
 
 def _wrapped(script: Script, program: str, arguments: list[str]) -> list[str]:
-    short, skipped = _PREFIXES[program]
+    short, skipped = _WRAPPERS[program]
     try:
         options, rest = getopt.getopt(arguments[:64], short, ["null", "no-run-if-empty"])
     except getopt.GetoptError:
@@ -83,7 +90,7 @@ def _wrapped(script: Script, program: str, arguments: list[str]) -> list[str]:
         return []
     while program == "env" and rest and "=" in rest[0]:
         if not is_harmless_variable(*rest.pop(0).split("=", 1)):
-            script.problem = "it sets a variable that can change what a program does"
+            script.problem = UNSAFE_VARIABLE
     if program != "xargs":
         return rest
     if placeholder := dict(options).get("-I"):

@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Any
 
 from proxy.core.calls import Call, Usage
-from proxy.core.documents import parse
 from proxy.core.errors import BadInput
+from proxy.core.json import parse
 from proxy.wire.format import ID, Format, model_of
 from proxy.wire.formats.chat.reply import ChatReader, calls_of, read_reply, wants_usage, write_reply
 from proxy.wire.history import HistoryBuilder

@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.core.calls import Call, Usage
-from proxy.core.documents import MAX_DEPTH
 from proxy.core.errors import BadInput
+from proxy.core.json import MAX_DEPTH
 from proxy.wire.framing import sse
 from proxy.wire.json_access import (
     Json,

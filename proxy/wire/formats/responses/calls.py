@@ -10,8 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.core.calls import Call
-from proxy.core.documents import canonical, parse_exact
 from proxy.core.errors import BadInput
+from proxy.core.json import canonical, parse_exact
 from proxy.wire.formats.responses.items import NAMED_CALLS
 from proxy.wire.json_access import Json, arguments_text, string
 

@@ -1,26 +1,26 @@
-"""The order in which evidence is heard. The first that speaks wins."""
+"""Classify a call as a read or a write. The first source with an answer wins."""
 
 from proxy.config.rules import Tools
 from proxy.core.calls import ToolUse
-from proxy.core.effects.general import judge_arguments
-from proxy.core.effects.http import judge_request
-from proxy.core.effects.known_tools import judge_known
-from proxy.core.effects.names import judge_name
-from proxy.core.effects.verdict import Judged, read, write
+from proxy.core.effects.arguments import classify_arguments
+from proxy.core.effects.classification import Classification, read, write
+from proxy.core.effects.http import classify_request
+from proxy.core.effects.known_tools import classify_known_tool
+from proxy.core.effects.names import classify_name
 from proxy.core.globs import first_match
 
 
-def effect_of(use: ToolUse, tools: Tools) -> Judged:
+def effect_of(use: ToolUse, tools: Tools) -> Classification:
     return (
         _by_policy(use, tools)
         or _by_declaration(use)
-        or judge_arguments(use)
-        or judge_known(use)
-        or judge_name(use.name, use.description)
+        or classify_arguments(use)
+        or classify_known_tool(use)
+        or classify_name(use.name, use.description)
     )
 
 
-def _by_policy(use: ToolUse, tools: Tools) -> Judged | None:
+def _by_policy(use: ToolUse, tools: Tools) -> Classification | None:
     names = use.names
     if pattern := first_match(tools.write, names):
         return write(f"the policy's tools.write has {pattern}")
@@ -31,13 +31,13 @@ def _by_policy(use: ToolUse, tools: Tools) -> Judged | None:
     return None
 
 
-def _by_declaration(use: ToolUse) -> Judged | None:
+def _by_declaration(use: ToolUse) -> Classification | None:
     if use.opaque:
         return write("the call could not be read")
     if use.contract_effect:
-        return Judged(use.contract_effect, "the upstream's contract says so")
+        return Classification(use.contract_effect, "the upstream's contract says so")
     if use.method:
-        return judge_request(use.method, use.name, use.arguments)
+        return classify_request(use.method, use.name, use.arguments)
     if use.read_only_hint is None:
         return None
     return (

@@ -1,4 +1,4 @@
-"""What the classifier is given, and what it gives back."""
+"""The classifier's inputs and its result."""
 
 from collections.abc import Mapping
 from typing import Any, Literal

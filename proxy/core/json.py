@@ -1,9 +1,8 @@
-"""JSON in, and digests out."""
+"""JSON parsing with limits on size and depth, and canonical JSON."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
-from hashlib import blake2b
 from typing import Any
 
 import msgspec
@@ -14,33 +13,34 @@ MAX_DEPTH = 200
 MAX_VALUES = 1_000_000  # parsed, each takes many times its bytes
 
 _SLICE = 256 * 1024
-_ALL_BUT_MARKS = bytes(set(range(256)) - set(b'",[{'))
+_NON_STRUCTURAL = bytes(set(range(256)) - set(b'",[{'))
 
 # orjson would reserve twelve times the text's size, and crashes if memory then runs out.
-_read_quickly = msgspec.json.Decoder().decode
-_new_hash = blake2b(digest_size=12).copy
-_write_sorted = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+_fast_decode = msgspec.json.Decoder().decode
+_encode_sorted = json.JSONEncoder(
+    sort_keys=True, separators=(",", ":"), check_circular=False
+).encode
 
 
 def parse(data: bytes | str) -> Any:
-    """Read a request or reply quickly. Its bytes are what gets forwarded, never this reading."""
+    """Read a request or reply quickly. The original bytes are forwarded, never this value."""
     try:
-        return _read_quickly(data)
+        return _fast_decode(data)
     except (msgspec.DecodeError, ValueError, RecursionError):
         # JavaScript agents cut strings in the middle of a surrogate pair; providers accept that.
-        return _parse_strictly(data, dict)
+        return _parse_with_stdlib(data, dict)
 
 
 def parse_exact(data: bytes | str) -> Any:
     """Read arguments that a rule will judge: no key may repeat, and depth and size are limited."""
-    check_values(data)
-    value = _parse_strictly(data, _without_repeats)
+    check_value_count(data)
+    value = _parse_with_stdlib(data, _reject_duplicate_keys)
     if len(data) > 2 * MAX_DEPTH:
         _check_depth(value)
     return value
 
 
-def check_values(data: bytes | str) -> None:
+def check_value_count(data: bytes | str) -> None:
     if len(data) > MAX_VALUES:
         sum(count_values(data.encode(errors="replace") if isinstance(data, str) else data))
 
@@ -51,7 +51,7 @@ def count_values(data: bytes) -> Iterator[int]:
     while start < len(data):
         piece = data[start : start + _SLICE].replace(b"\\\\", b"").replace(b'\\"', b"")
         start += _SLICE + piece.endswith(b"\\")
-        between_quotes = piece.translate(None, _ALL_BUT_MARKS).split(b'"')
+        between_quotes = piece.translate(None, _NON_STRUCTURAL).split(b'"')
         values = sum(map(len, between_quotes[in_string::2]))
         in_string = (in_string + len(between_quotes) - 1) % 2
         if (total := total + values) > MAX_VALUES:
@@ -61,30 +61,25 @@ def count_values(data: bytes) -> Iterator[int]:
 
 def canonical(value: Any) -> bytes:
     """The same bytes for the same JSON value, however it was spaced, ordered or escaped."""
-    return _write_sorted(_whole_numbers(value)).encode()
+    return _encode_sorted(_floats_to_ints(value)).encode()
 
 
-def digest(*parts: str | bytes) -> str:
-    """96 bits that stand for the parts, so that the parts need not be stored."""
-    hashed = _new_hash()
-    for part in parts:
-        data = part.encode("utf-8", "surrogatepass") if isinstance(part, str) else part
-        hashed.update(b"%d:" % len(data))
-        hashed.update(data)
-    return hashed.hexdigest()
+def children(node: Any) -> Iterable[Any]:
+    """An object's values or a list's items. A scalar has none."""
+    return node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
 
 
-def too_deep() -> TooLarge:
+def too_deep_error() -> TooLarge:
     return TooLarge(f"The JSON is nested more than {MAX_DEPTH} levels deep.")
 
 
-def _parse_strictly(data: bytes | str, build: Any) -> Any:
+def _parse_with_stdlib(data: bytes | str, pairs_hook: Any) -> Any:
     try:
         if isinstance(data, str):
-            return _decoder(build).decode(data)
-        return json.loads(data, object_pairs_hook=build)
+            return _decoder(pairs_hook).decode(data)
+        return json.loads(data, object_pairs_hook=pairs_hook)
     except RecursionError:
-        raise too_deep() from None
+        raise too_deep_error() from None
     except BadInput:
         raise
     except ValueError as error:
@@ -92,11 +87,11 @@ def _parse_strictly(data: bytes | str, build: Any) -> Any:
 
 
 @cache
-def _decoder(build: Any) -> json.JSONDecoder:
-    return json.JSONDecoder(object_pairs_hook=build)
+def _decoder(pairs_hook: Any) -> json.JSONDecoder:
+    return json.JSONDecoder(object_pairs_hook=pairs_hook)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _reject_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) != len(pairs):
         raise BadInput("A JSON object has the same key twice.")
@@ -114,13 +109,13 @@ def _check_depth(value: Any) -> None:
         ]
         if not level:
             return
-    raise too_deep()
+    raise too_deep_error()
 
 
-def _whole_numbers(value: Any) -> Any:
+def _floats_to_ints(value: Any) -> Any:
     """Clients turn 10 into 10.0 on the way from a model's reply to an endpoint."""
     if isinstance(value, dict):
-        return {key: _whole_numbers(member) for key, member in value.items()}
+        return {key: _floats_to_ints(member) for key, member in value.items()}
     if isinstance(value, list):
-        return [_whole_numbers(member) for member in value]
+        return [_floats_to_ints(member) for member in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -4,14 +4,15 @@ import re
 from typing import Any
 
 from proxy.core.calls import ToolUse
-from proxy.core.effects.http import SAFE_METHODS, judge_graphql, judge_request
+from proxy.core.effects.classification import MAX_PARSED, Classification, write
+from proxy.core.effects.http import SAFE_METHODS, classify_graphql, classify_request
 from proxy.core.effects.known_tools import is_shell, shell_command_of
-from proxy.core.effects.names import MAX_DESCRIPTION, MAX_NAME, bare_name, is_action, words_of
-from proxy.core.effects.shell import judge_shell
-from proxy.core.effects.shell.syntax import is_harmless_variable
-from proxy.core.effects.sql import judge_sql
-from proxy.core.effects.verdict import MAX_PARSED, Judged, write
-from proxy.core.effects.vocabulary import PLAIN_READS, RUNNERS, wordset
+from proxy.core.effects.names import MAX_DESCRIPTION, MAX_NAME, bare_name, is_action, split_words
+from proxy.core.effects.shell import classify_shell
+from proxy.core.effects.shell.syntax import UNSAFE_VARIABLE, is_harmless_variable
+from proxy.core.effects.sql import classify_sql
+from proxy.core.effects.vocabulary import PLAIN_READS, RUN_VERBS, wordset
+from proxy.core.json import children
 
 _DATABASES = wordset("""
     sql db database sqlite postgres postgresql pg psql mysql mssql bigquery snowflake clickhouse
@@ -19,7 +20,7 @@ _DATABASES = wordset("""
 """)
 _SQL_KEYS = ("sql", "sql_query", "sqlQuery", "query", "queries", "statement", "statements")
 _MAX_STATEMENTS = 20
-_WRITING = (
+_SQL_WRITE = (
     r"insert\s+into|delete\s+from|update\s+\S+\s+set\b"
     r"|(?:drop|alter|create|truncate)\s+(?:table|database|schema|index|view|user|role)\b"
     r"|replace\s+into\s+\S+\s*(?:\(|values|select|set)|merge\s+into\s.{0,100}\susing\b"
@@ -27,10 +28,10 @@ _WRITING = (
     r"|copy\s.{0,200}\s(?:from|to)\s+(?:stdin|stdout|program|')"
 )
 _SQL_OPENING = re.compile(
-    rf"[\s(]*(?:--|/\*|select\b|with\b.*\bas\b|update\s.*\sset\b|{_WRITING})",
+    rf"[\s(]*(?:--|/\*|select\b|with\b.*\bas\b|update\s.*\sset\b|{_SQL_WRITE})",
     re.IGNORECASE | re.DOTALL,
 )
-_SQL_WRITES = re.compile(rf"(?:^|[;(\n])\s{{0,64}}(?:{_WRITING})", re.IGNORECASE | re.DOTALL)
+_HAS_WRITE = re.compile(rf"(?:^|[;(\n])\s{{0,64}}(?:{_SQL_WRITE})", re.IGNORECASE | re.DOTALL)
 # Cypher, Flux and the like have no parser here, but these are a change in any of them.
 _CHANGES_DATA = re.compile(
     r"^\s*(?:DROP|DELETE|UPDATE|INSERT|CREATE|MERGE|ALTER|TRUNCATE|GRANT)\s"
@@ -40,18 +41,18 @@ _HTTP_CLIENT = wordset("http https fetch request requests curl api web url make 
 _METHODS = SAFE_METHODS | wordset("POST PUT PATCH DELETE")
 
 
-def judge_arguments(use: ToolUse) -> Judged | None:
+def classify_arguments(use: ToolUse) -> Classification | None:
     if is_shell(use):
-        return _judge_shell_tool(use)
+        return _classify_shell_tool(use)
     if not use.arguments or len(use.name) > MAX_NAME:
         return None
-    words = words_of(bare_name(use.name))
-    judged = (
-        _judge_graphql_tool(use, words)
-        or _judge_sql_tool(use, words)
-        or _judge_http_tool(use.arguments, words)
+    words = split_words(bare_name(use.name))
+    found = (
+        _classify_graphql_tool(use, words)
+        or _classify_sql_tool(use, words)
+        or _classify_http_tool(use.arguments, words)
     )
-    return judged if judged and (not judged.is_read or _only_runs(words)) else None
+    return found if found and (not found.is_read or _only_runs(words)) else None
 
 
 def _only_runs(words: list[str]) -> bool:
@@ -59,11 +60,11 @@ def _only_runs(words: list[str]) -> bool:
     if set(words) <= _HTTP_CLIENT:
         return True
     is_general = {"query", "graphql", "gql", "statement", *_DATABASES}.intersection(words)
-    acts = any(is_action(word) or word == "schedule" for word in set(words) - RUNNERS)
+    acts = any(is_action(word) or word == "schedule" for word in set(words) - RUN_VERBS)
     return bool(is_general) and not acts
 
 
-def _judge_shell_tool(use: ToolUse) -> Judged:
+def _classify_shell_tool(use: ToolUse) -> Classification:
     command = shell_command_of(use)
     if command is None:
         return write("it is a shell, and no command shows that this call only reads")
@@ -74,20 +75,20 @@ def _judge_shell_tool(use: ToolUse) -> Judged:
             return write("it types into a running program")
         env = settings.get("env") or {}
         if not isinstance(env, dict) or not all(is_harmless_variable(*e) for e in env.items()):
-            return write("it sets a variable that can change what a program does")
-    return judge_shell(command)
+            return write(UNSAFE_VARIABLE)
+    return classify_shell(command)
 
 
-def _judge_graphql_tool(use: ToolUse, words: list[str]) -> Judged | None:
+def _classify_graphql_tool(use: ToolUse, words: list[str]) -> Classification | None:
     expected = "graphql" in words or "gql" in words
-    return judge_graphql(use.arguments, expected) if expected or words == ["query"] else None
+    return classify_graphql(use.arguments, expected) if expected or words == ["query"] else None
 
 
-def _judge_sql_tool(use: ToolUse, words: list[str]) -> Judged | None:
+def _classify_sql_tool(use: ToolUse, words: list[str]) -> Classification | None:
     arguments = use.arguments if isinstance(use.arguments, dict) else {"query": use.arguments}
     given = {key: arguments[key] for key in _SQL_KEYS if arguments.get(key)}
     if not given:
-        return _judge_other_keys(arguments, words)
+        return _find_sql_write(arguments, words)
     texts = [text for v in given.values() for text in (v if isinstance(v, list) else [v])]
     if not _expects_sql(use, words, given):
         if "query" not in words:
@@ -99,23 +100,23 @@ def _judge_sql_tool(use: ToolUse, words: list[str]) -> Judged | None:
             return None
     if len(texts) > _MAX_STATEMENTS or not all(isinstance(text, str) for text in texts):
         return write("its SQL could not be read")
-    return judge_sql("\n;".join(texts))
+    return classify_sql("\n;".join(texts))
 
 
-def _judge_other_keys(arguments: dict[str, Any], words: list[str]) -> Judged | None:
+def _find_sql_write(arguments: dict[str, Any], words: list[str]) -> Classification | None:
     """Under an unknown key, a statement can show that a call writes, but not that it reads."""
     is_database = bool(_DATABASES.intersection(words))
     if "query" not in words and (PLAIN_READS.intersection(words) or not is_database):
         return None
-    values, left = list(arguments.values()), MAX_PARSED
+    values, remaining = list(arguments.values()), MAX_PARSED
     while values:
         value = values.pop()
         if isinstance(value, dict | list):
-            values += value.values() if isinstance(value, dict) else value
+            values += children(value)
         elif isinstance(value, str):
-            if (left := left - len(value) - 1) < 0:
+            if (remaining := remaining - len(value) - 1) < 0:
                 return write("its arguments are too long to search for SQL")
-            if _SQL_WRITES.search(value) or (is_database and _CHANGES_DATA.match(value)):
+            if _HAS_WRITE.search(value) or (is_database and _CHANGES_DATA.match(value)):
                 return write("its query changes data")
     return None
 
@@ -125,15 +126,15 @@ def _expects_sql(use: ToolUse, words: list[str], given: dict[str, Any]) -> bool:
         return True
     if PLAIN_READS.intersection(words) and "query" not in words:
         return False
-    runs = "query" in words or bool(RUNNERS.intersection(words))
+    runs = "query" in words or bool(RUN_VERBS.intersection(words))
     described = "SQL" in use.description[:MAX_DESCRIPTION]
     return "sql" in words or (runs and (described or bool(_DATABASES.intersection(words))))
 
 
-def _judge_http_tool(arguments: Any, words: list[str]) -> Judged | None:
+def _classify_http_tool(arguments: Any, words: list[str]) -> Classification | None:
     method = arguments.get("method") if isinstance(arguments, dict) else None
     if not isinstance(method, str) or method.upper() not in _METHODS:
         return None
     if "url" in arguments or set(words) <= _HTTP_CLIENT:
-        return judge_request(method, "", {})
+        return classify_request(method, "", {})
     return None

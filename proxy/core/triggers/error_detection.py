@@ -5,11 +5,11 @@ from typing import Any
 
 from proxy.core.calls import ToolUse
 from proxy.core.effects import shell_command_of
-from proxy.core.result_data import document_in, enclosed_text
+from proxy.core.result_data import enclosed_text, parse_document
 
-EDGE = 400  # a verdict stands at the start or the end of a result, never deep inside
-SHORT_RESULT = 200  # all verdict, and no content
-LONGEST_DOCUMENT = 16_384
+EDGE = 400  # characters read at each end of a result, where errors are reported
+MAX_SHORT_RESULT = 200  # a result this short is a status message, not content
+MAX_DOCUMENT = 16_384
 
 _EXIT_CODE = re.compile(
     r"^(?:<returncode>|\[?(?:the )?(?:command |process )?(?:\w+ with )?exit[ _]?(?:code|status):? ?"
@@ -17,7 +17,7 @@ _EXIT_CODE = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 # These answer "no" with exit code 1.
-_ASKS_A_QUESTION = re.compile(
+_EXITS_1_FOR_NO = re.compile(
     r"(?:^|[|;&\n]|\bxargs|\bgit)\s*(?:[ef]?grep|rg|ag|pgrep|diff|cmp|test|\[\[?|which|command -v)"
     r"\s(?:'[^']*'|\"[^\"]*\"|\\.|>&|[^|;&\n'\"\\])*$"
 )
@@ -26,7 +26,7 @@ _SHOWS_CONTENT = re.compile(
     r"(?:cd \S+ && )?(?:cat|head|tail|less|nl|sed|[ef]?grep|rg|journalctl|\w+ logs?"
     r"|git (?:diff|show))\s[^;&\n]*$"
 )
-_ANNOUNCED = re.compile(
+_ERROR_PREFIX = re.compile(
     r"\s*(?:[\w '`-]{1,80} (?:returned|is):\s+){0,2}"  # frameworks introduce the tool's words
     r"(?:<tool_use_error>|<error>|an? (?:\w+ )?error (?:has )?occurred"
     r"|(?:mcp |tool |api |http |(?:input )?validation )?(?:error|failure|fatal|failed|exception)"
@@ -45,8 +45,8 @@ _CRASH = re.compile(
     r"|.*: line \d+: (?:syntax error|unexpected)"
 )
 _TROUBLE = re.compile(r"(?<!\b0 )(?<!\b[Nn]o )(?:Error:|ERROR\b|FAIL|[Ff]ailed\b|Traceback)")
-_SAYS_NO = re.compile(r"\b(?:can(?:not|'t)|could(?: not|n't)|unable to|denied)\b", re.IGNORECASE)
-_CLASS = re.compile(
+_REFUSAL = re.compile(r"\b(?:can(?:not|'t)|could(?: not|n't)|unable to|denied)\b", re.IGNORECASE)
+_ERROR_CLASS = re.compile(
     r"\b(?:([A-Z]\w{1,40}(?:Error|Exception))|(?i:http|status|code|error)\W{1,3}([45]\d\d))\b"
 )
 _TIMEOUT = re.compile(
@@ -58,46 +58,46 @@ def looks_failed(use: ToolUse, text: str, flagged: bool | None) -> bool:
     """Whether a result is an error. `flagged` is the format's own flag, where it has one."""
     command = shell_command_of(use)
     if command is not None and (code := _exit_code(text)) is not None:
-        return code != 0 and not (code == 1 and _ASKS_A_QUESTION.search(command[-EDGE:]))
+        return code != 0 and not (code == 1 and _EXITS_1_FOR_NO.search(command[-EDGE:]))
     if flagged is not None:
         return flagged
     if text.endswith(("isError=True", "isError=True)")):  # an MCP result, as Python prints it
         return True
-    if command is not None and _complains(command, text):
+    if command is not None and _shell_reports_error(command, text):
         return True
     if command is not None and _SHOWS_CONTENT.match(command[:EDGE]):
         return False
-    return _says_so(text)
+    return _text_reports_error(text)
 
 
 def mentions_trouble(text: str) -> bool:
-    """Bad news from a call that worked, such as a script that prints FAIL and exits with 0."""
-    says_no = len(text) <= SHORT_RESULT and _SAYS_NO.search(text)
-    return bool(says_no or _TROUBLE.search(edges(text)))
+    """A problem in a call that worked, such as a script that prints FAIL and exits with 0."""
+    refuses = len(text) <= MAX_SHORT_RESULT and _REFUSAL.search(text)
+    return bool(refuses or _TROUBLE.search(head_and_tail(text)))
 
 
-def class_of(text: str) -> str | None:
+def error_class_of(text: str) -> str | None:
     """The exception or HTTP status that a local tool's error names."""
-    found = _CLASS.findall(edges(text))
+    found = _ERROR_CLASS.findall(head_and_tail(text))
     return "".join(found[-1]) if found else None
 
 
 def is_timeout(text: str) -> bool:
-    return _TIMEOUT.search(edges(text).lower()) is not None
+    return _TIMEOUT.search(head_and_tail(text).lower()) is not None
 
 
-def edges(text: str) -> str:
+def head_and_tail(text: str) -> str:
     return text if len(text) <= 2 * EDGE else f"{text[:EDGE]}\n{text[-EDGE:]}"
 
 
-def _says_so(text: str, envelopes: int = 2) -> bool:
+def _text_reports_error(text: str, envelopes: int = 2) -> bool:
     document = _document(text)
     if not document:
-        return _ANNOUNCED.match(text[:EDGE]) is not None
+        return _ERROR_PREFIX.match(text[:EDGE]) is not None
     if _reports_error(document):
         return True
     inner = enclosed_text(document)
-    return envelopes > 0 and inner is not None and _says_so(inner, envelopes - 1)
+    return envelopes > 0 and inner is not None and _text_reports_error(inner, envelopes - 1)
 
 
 def _exit_code(text: str) -> int | None:
@@ -111,8 +111,8 @@ def _exit_code(text: str) -> int | None:
     return None
 
 
-def _complains(command: str, text: str) -> bool:
-    """With no exit code: does the output end in a crash, or in `program: complaint`?"""
+def _shell_reports_error(command: str, text: str) -> bool:
+    """With no exit code: does the output end in a crash, or in `program: message`?"""
     last = text[-EDGE:].rstrip().rpartition("\n")[2]
     first = text[:EDGE].lstrip().partition("\n")[0]
     programs = _SHELLS.union(re.findall(r"(?:^|[|;&(]|xargs|-exec)\s*([\w.+-]+)", command[:EDGE]))
@@ -122,9 +122,9 @@ def _complains(command: str, text: str) -> bool:
 
 
 def _document(text: str) -> dict[str, Any]:
-    if len(text) > LONGEST_DOCUMENT or not text.lstrip().startswith("{"):
+    if len(text) > MAX_DOCUMENT or not text.lstrip().startswith("{"):
         return {}
-    return document if isinstance(document := document_in(text), dict) else {}
+    return document if isinstance(document := parse_document(text), dict) else {}
 
 
 def _reports_error(document: dict[str, Any]) -> bool:

@@ -1,36 +1,38 @@
-"""The small language of contracts: where a value stands, and what a request looks like."""
+"""Selectors, which say where a contract finds a value, and patterns over requests."""
 
 import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
+from proxy.config.patterns import compile_re2
+
 Query = Callable[[Any], list[Any]]
 
-HOLE = re.compile(r"\{([^{}]*)\}")
+PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _DOTTED = re.compile(r"\$(\.[A-Za-z_]\w*)*", re.ASCII)
-_LEAD = re.compile(_DOTTED.pattern + r"(?=[.\[])", re.ASCII)
-_NAMED = re.compile(r"(header|request\.header|request\.query)\.(\S+)")
+_DOTTED_PREFIX = re.compile(_DOTTED.pattern + r"(?=[.\[])", re.ASCII)
+_NAMED_PART = re.compile(r"(header|request\.header|request\.query)\.(\S+)")
 _BODY = "request.body"
 
 
-class Place(NamedTuple):
+class Selector(NamedTuple):
     part: str
     name: str = ""
     query: Query | None = None
 
 
 @cache
-def place(text: str) -> Place:
+def parse_selector(text: str) -> Selector:
     if text == "text":
-        return Place("text")
+        return Selector("text")
     if text.startswith("$"):
-        return Place("body", query=_query(text))
+        return Selector("body", query=_compile_query(text))
     if text.startswith(_BODY):
-        return Place(_BODY, query=_query("$" + text.removeprefix(_BODY)))
-    if named := _NAMED.fullmatch(text):
+        return Selector(_BODY, query=_compile_query("$" + text.removeprefix(_BODY)))
+    if named := _NAMED_PART.fullmatch(text):
         part, name = named.groups()
-        return Place(part, name if part == "request.query" else name.lower())
+        return Selector(part, name if part == "request.query" else name.lower())
     raise ValueError(
         f"{text!r} is not a place. Write a JSONPath such as $.error.code, or header.NAME, text, "
         "request.header.NAME, request.query.NAME or request.body.NAME"
@@ -40,7 +42,7 @@ def place(text: str) -> Place:
 @cache
 def request_pattern(text: str) -> re.Pattern[str]:
     """`*` is any text, as in the policy's globs; `{name}` is one segment of the path."""
-    parts = HOLE.split(text)
+    parts = PLACEHOLDER.split(text)
     names = parts[1::2]
     if not all(name.isidentifier() for name in names) or len(set(names)) < len(names):
         raise ValueError(f"in {text!r}, each {{name}} must be a different, plain word")
@@ -51,21 +53,13 @@ def request_pattern(text: str) -> re.Pattern[str]:
 
 @cache
 def code_pattern(text: str) -> Any:
-    import re2
-
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        pattern = re2.compile(text, options)
-    except re2.error as error:
-        reason = error.args[0].decode(errors="replace")
-        raise ValueError(f"{text!r} is not a regular expression: {reason}") from None
+    pattern = compile_re2(text, error_prefix=f"{text!r} is not a regular expression")
     if pattern.groups != 1:
         raise ValueError(f"{text!r} needs exactly one (group), around the code")
     return pattern
 
 
-def _query(path: str) -> Query:
+def _compile_query(path: str) -> Query:
     if _DOTTED.fullmatch(path):
         # Most paths are plain, and walking them spares importing and running the engine.
         keys = path.split(".")[1:]
@@ -79,8 +73,8 @@ def _query(path: str) -> Query:
         reason = getattr(error, "message", error)
         raise ValueError(f"{path!r} is not a JSONPath: {reason}") from None
 
-    lead = _LEAD.match(path)
-    keys = lead[0].split(".")[1:] if lead else []
+    prefix = _DOTTED_PREFIX.match(path)
+    keys = prefix[0].split(".")[1:] if prefix else []
 
     def run(document: Any) -> list[Any]:
         # The library would parse a string as JSON, and is slow to find that nothing is there.

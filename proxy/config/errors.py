@@ -1,4 +1,4 @@
-"""What is wrong with a policy, and where."""
+"""Policy errors, each with its file, line and key."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -8,18 +8,18 @@ from typing import NamedTuple
 KeyPath = tuple[str | int, ...]
 
 
-class Place(NamedTuple):
+class SourceLocation(NamedTuple):
     file: str
     line: int = 0  # 0: the file as a whole
 
 
-class Problem(NamedTuple):
-    place: Place
+class Issue(NamedTuple):
+    location: SourceLocation
     cause: str
     path: KeyPath = ()
 
     def __str__(self) -> str:
-        file, line = self.place
+        file, line = self.location
         keys = "".join(f"[{key}]" if isinstance(key, int) else f".{key[:60]}" for key in self.path)
         parts = (f"{file}:{line}" if line else file, keys.removeprefix("."), self.cause)
         return ": ".join(part for part in parts if part)
@@ -28,8 +28,8 @@ class Problem(NamedTuple):
 class PolicyError(ValueError):
     """Every problem that was found, one a line. It repeats no value, so it holds no secret."""
 
-    def __init__(self, problems: Iterable[Problem], files: Iterable[Path] = ()) -> None:
-        self.problems = sorted(dict.fromkeys(problems), key=lambda problem: problem.place)
+    def __init__(self, problems: Iterable[Issue], files: Iterable[Path] = ()) -> None:
+        self.problems = sorted(dict.fromkeys(problems), key=lambda problem: problem.location)
         self.files = tuple(files)  # read or looked for: a change to one may mend the policy
         super().__init__("\n".join(map(str, self.problems)))
 

@@ -1,4 +1,4 @@
-"""What every judge of effects returns."""
+"""A call's effect, with the reason for it."""
 
 import re
 
@@ -10,7 +10,7 @@ from proxy.core.calls import Effect
 MAX_PARSED = 32_768
 
 
-class Judged(Struct, frozen=True, gc=False):
+class Classification(Struct, frozen=True, gc=False):
     effect: Effect
     why: str
 
@@ -19,14 +19,14 @@ class Judged(Struct, frozen=True, gc=False):
         return self.effect == "read"
 
 
-def read(why: str) -> Judged:
-    return Judged("read", why)
+def read(why: str) -> Classification:
+    return Classification("read", why)
 
 
-def write(why: str) -> Judged:
-    return Judged("write", why)
+def write(why: str) -> Classification:
+    return Classification("write", why)
 
 
-def shown(text: str) -> str:
-    """A word of the agent's, fit to stand in a verdict: arguments can hold secrets."""
+def safe_word(text: str) -> str:
+    """The text if it is safe to quote in a reason: arguments can hold secrets."""
     return text if re.fullmatch(r"[\w.+\[-]{1,24}", text, re.ASCII) else "a part of it"

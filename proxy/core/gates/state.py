@@ -1,4 +1,4 @@
-"""What the gates remember of a run. It is stored with the run, so it is small and redacted."""
+"""The gates' state for one run. It is stored with the run, so it is small and redacted."""
 
 from msgspec import Struct
 
@@ -13,7 +13,7 @@ class Plan(Struct, omit_defaults=True):
     summary: str = ""
 
 
-class GateMemory(Struct, omit_defaults=True):
+class GateState(Struct, omit_defaults=True):
     plan: Plan | None = None
     touched: dict[str, int] = {}  # path to lines changed since the first plan was declared
     measured: dict[str, float] = {}  # by a digest of where the number is read

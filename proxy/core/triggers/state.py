@@ -1,21 +1,23 @@
-"""What the triggers are told, what they remember, and what they answer."""
+"""The triggers' input, their stored state, and their result."""
 
-from msgspec import Struct
+from typing import NamedTuple
+
+from msgspec import Struct, field
 
 from proxy.core.calls import Effect, ToolUse
 from proxy.core.findings import Evidence
 
-# A mark stands for one step: a hash of its call, over one of its result, over these flags.
-FRESH = 1  # it worked, and this call has not had this result lately
+# A step code packs one step into an int: from the high bits, call hash, result hash, these flags.
+NEW_RESULT = 1  # it worked, and this call has not had this result lately
 WROTE = 2
 FAILED = 4
-WASTED = 8  # it failed, or only went over old ground
+NO_PROGRESS = 8  # it failed, or only repeated an earlier result
 FLAG_BITS = 4
 RESULT_BITS = 20
 CALL_SHIFT = FLAG_BITS + RESULT_BITS
 
 
-class Result(Struct):
+class ToolResult(Struct):
     use: ToolUse
     tool: str  # the name to group by
     effect: Effect
@@ -28,8 +30,8 @@ class Result(Struct):
     media: int = 0  # a hash of its images, sounds and files
 
 
-class Hit(Struct, frozen=True):
-    """A trigger's answer. The table adds its key, signal type and action."""
+class TriggerMatch(NamedTuple):
+    """What a trigger returns when it fires. The table adds its key, signal type and action."""
 
     target: str
     reason: str
@@ -47,49 +49,50 @@ class Failure(Struct, array_like=True, gc=False):
     step: int
     tool: int
     call: int
-    words: bytes  # a sketch of the error's text
+    words: bytes  # a MinHash of the error's text
     error_class: int  # 0 where it has none
     # The text alone does not show the same cause, so only the very same call counts as alike.
     exact: bool
 
 
-class Fact(Struct, array_like=True, gc=False):
+class ObservedValue(Struct, array_like=True, gc=False):
     """A declared field's value, as one tool last gave it."""
 
     subject: int  # the field, and the record that it belongs to
     tool: str
     value: int
-    shown: str
+    display: str
 
 
-class Aim(Struct, array_like=True, gc=False):
+class RetryTarget(Struct, array_like=True, gc=False):
     """A declared target of a call that failed and may be repaired."""
 
     tool: int
     field: int
     value: int
-    shown: str
+    display: str
 
 
-class Watch(Struct, omit_defaults=True):
+class TriggerState(Struct, omit_defaults=True):
     """Part of the run's record, so all of it is bounded, and hashed or redacted. Oldest first."""
 
-    steps: list[Step] = []  # for the reviewer; the only part that outlives a resume
+    steps: list[Step] = []  # for the reviewer; the only part that survives a resume
     count: int = 0
-    marks: list[int] = []
+    step_codes: list[int] = field(default_factory=list, name="marks")
     failures: list[Failure] = []
     streaks: dict[str, int] = {}  # failures in a row, by tool
-    run_of_failures: list[int] = []  # the tools that failed since any call worked
-    facts: list[Fact] = []
-    aims: list[Aim] = []
+    # The tools that failed since any call worked.
+    failed_tools: list[int] = field(default_factory=list, name="run_of_failures")
+    values: list[ObservedValue] = field(default_factory=list, name="facts")
+    targets: list[RetryTarget] = field(default_factory=list, name="aims")
     user_spoke: bool = False
-    said: list[bytes] = []  # sketches of the user's latest messages
+    user_messages: list[bytes] = field(default_factory=list, name="said")  # hashed
     corrections: int = 0
     repeats: int = 0
 
 
-def forget(watch: Watch) -> None:
+def reset_after_resume(state: TriggerState) -> None:
     """After a resume, what has already happened can't trip a trigger again."""
-    blank = Watch(steps=watch.steps, user_spoke=watch.user_spoke)
-    for name in Watch.__struct_fields__:
-        setattr(watch, name, getattr(blank, name))
+    blank = TriggerState(steps=state.steps, user_spoke=state.user_spoke)
+    for name in TriggerState.__struct_fields__:
+        setattr(state, name, getattr(blank, name))

@@ -1,4 +1,4 @@
-"""What a model's annotation lets stand at one place in the file."""
+"""Which YAML values a field's type annotation accepts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 
 @dataclass
-class Shape:
+class AcceptedTypes:
     anything: bool = False
     scalars: set[type] = field(default_factory=set)
     words: list[str] = field(default_factory=list)  # where only some strings will do
@@ -30,30 +30,30 @@ class Shape:
         return (self.fields or {}).get(key, self.values or Any)
 
 
-def shape_of(annotation: Any) -> Shape:
-    shape = Shape()
-    _add(shape, annotation)
-    return shape
+def types_of(annotation: Any) -> AcceptedTypes:
+    accepted = AcceptedTypes()
+    _add(accepted, annotation)
+    return accepted
 
 
-def _add(shape: Shape, annotation: Any) -> None:
+def _add(accepted: AcceptedTypes, annotation: Any) -> None:
     origin, args = get_origin(annotation) or annotation, get_args(annotation)
     if origin is Annotated:
-        _add(shape, args[0])
+        _add(accepted, args[0])
     elif origin in (Union, UnionType):
         for option in args:
-            _add(shape, option)
+            _add(accepted, option)
     elif origin is Literal:
-        shape.scalars |= set(map(type, args))
-        shape.words += [word for word in args if isinstance(word, str)]
+        accepted.scalars |= set(map(type, args))
+        accepted.words += [word for word in args if isinstance(word, str)]
     elif origin in (str, int, float, bool, NoneType):
-        shape.scalars.add(origin)
+        accepted.scalars.add(origin)
     elif origin in (list, set, frozenset, tuple):
-        shape.items = args[0] if args else Any
+        accepted.items = args[0] if args else Any
     elif origin in (dict, Mapping):
-        shape.values = args[1] if args else Any
+        accepted.values = args[1] if args else Any
     elif isinstance(origin, type) and issubclass(origin, BaseModel):
         own = {info.alias or name: info.annotation for name, info in origin.model_fields.items()}
-        shape.fields = (shape.fields or {}) | own
+        accepted.fields = (accepted.fields or {}) | own
     else:
-        shape.anything = True
+        accepted.anything = True
