@@ -65,6 +65,39 @@ async def unlucky_mcp_write(world, rng):
     check_sent_once(world, f"/mcp/{run}")
 
 
+async def new_key_each_time(world, rng):
+    """A lost write is retried under new idempotency keys, in its body or its MCP arguments."""
+    run, is_mcp = world.run("rekeyed"), rng.random() < 0.5
+    path = f"/mcp/{run}" if is_mcp else f"/orders/{run}"
+    world.plans[path].append(MISHAPS["dropped after the commit"])
+    for _ in range(3):
+        world.seen["retried under a new key"] += bool(world.visits[path])
+        if is_mcp:
+            await world.call_mcp(rng, run, f"/{run}", key=world.name("key"))
+        else:
+            await world.write(rng, run, path, key=world.name("key"))
+    check_sent_once(world, path)
+
+
+async def another_run_reads(world, rng):
+    run, other = world.run("writer"), world.run("reader")
+    world.plans[path := f"/orders/{run}"].append(MISHAPS["dropped after the commit"])
+    await world.write(rng, run, path)
+    got = await world.request(rng, "GET", f"/r/{other}/crm{path}")
+    world.seen["another run read"] += bool(got and got.status == 200 and got.json["exists"])
+    await world.write(rng, run, path)  # the ledger shows a duplicate
+
+
+async def unread_answer(world, rng):
+    """Only the process that saw the reset knows of it at once, so the repeat goes to that one."""
+    run, replica = world.run("unread"), rng.choice(world.up)
+    process, path = replica.process, f"/orders/{run}"
+    if await world.write_and_do_not_read(replica, run, path) and replica.process is process:
+        got = await world.write(rng, run, path, on=replica)
+        world.seen["unread answer given again"] += bool(got and "Mayday-Replayed" in got.headers)
+    check_sent_once(world, path)
+
+
 async def impatient_write(world, rng):
     """The agent sends the write a second time while it waits, and then hangs up."""
     run, release = world.run("impatient"), asyncio.Event()
@@ -252,6 +285,6 @@ async def caught_in_flight(world, rng, replica, fault):
 
 EPISODES = (
     *(unlucky_write,) * 4,
-    unlucky_mcp_write,
+    *(unlucky_mcp_write, new_key_each_time, another_run_reads, unread_answer),
     *(impatient_write, paused_run, gated_write, held_reply, spender, caller, broken_turn),
 )

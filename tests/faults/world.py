@@ -3,11 +3,13 @@
 import asyncio
 import json
 import re
+import socket
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field, replace
 from itertools import count
 
 import aiohttp
+from yarl import URL
 
 from tests.support.model import Conversation
 from tests.support.tool import Answer
@@ -84,17 +86,34 @@ class World:
         await self._note(got.status, got.headers, got.problem, got.body)
         return got
 
-    async def write(self, rng, run, path, *, upstream="crm", **options):
-        options["data"], options["headers"] = _body_of(path), _JSON | options.get("headers", {})
+    async def write(self, rng, run, path, *, upstream="crm", key=None, **options):
+        options["data"] = _body_of(path, key)
+        options["headers"] = _JSON | options.get("headers", {})
         got = await self.request(rng, "POST", f"/r/{run}/{upstream}{path}", **options)
         if got and got.status == 200:
             self.check("bytes", got.body == _answer_of(path), f"the answer to {path}: {got.body}")
             self.seen["late answer"] += "Mayday-Replayed" in got.headers
         return got
 
-    async def call_mcp(self, rng, run, path):
+    async def write_and_do_not_read(self, replica, run, path):
+        """Close the connection once the answer is there. True if that was a good one."""
+        url, body = URL(replica.url), _body_of(path)
+        head = f"POST /r/{run}/crm{path} HTTP/1.1\r\nHost: {url.host}\r\n"
+        head += f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+
+        def send():
+            with socket.create_connection((url.host, url.port), timeout=60) as sock:
+                sock.sendall(head.encode() + body)
+                return sock.recv(12, socket.MSG_PEEK) == b"HTTP/1.1 200"
+
+        try:
+            return await asyncio.to_thread(send)
+        except OSError:
+            return False
+
+    async def call_mcp(self, rng, run, path, key=None):
         """A write, which the tool sees at /mcp{path}. True if the agent got its result."""
-        data = _body_of(f"/mcp{path}")
+        data = _body_of(f"/mcp{path}", key)
         got = await self.request(rng, "POST", f"/r/{run}/desk{path}", data=data, headers=_JSON)
         return bool(got) and b"done: " in got.body
 
@@ -150,7 +169,8 @@ class World:
         self.visits[path].append(received)
         if received.method == "GET":
             return Answer(body={"exists": any(one.path == path for one in self.tool.ledger)})
-        self.check("bytes", received.body == _body_of(path), received.body)
+        key = re.search(rb"key-\d+", received.body)
+        self.check("bytes", received.body == _body_of(path, key and key[0].decode()), received.body)
         planned = self.plans[path].popleft() if self.plans[path] else Answer()
         if path.startswith("/mcp/") and planned.status == 200:
             result = {"content": [{"type": "text", "text": f"done: {path}"}]}
@@ -161,11 +181,14 @@ class World:
 _JSON = {"Content-Type": "application/json"}
 
 
-def _body_of(path):
+def _body_of(path, key=None):
+    keyed = {"idempotency_key": key} if key else {}
     if path.startswith("/mcp/"):
-        params = {"name": "create_order", "arguments": {"for": path}}
+        params = {"name": "create_order", "arguments": {"for": path} | keyed}
         call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
         return json.dumps(call, indent=3).encode()
+    if key:
+        return json.dumps({"for": path} | keyed).encode()
     return f'{{ "z":1.50,\n"for" : "{path} \\u00e9é"}} '.encode()
 
 
