@@ -185,6 +185,7 @@ async def settled(m):
 async def test_a_conversations_items_dont_show_a_withheld_call(mayday, model, stream):
     m = await mayday(policy())
     agent = Agent(m, format="responses", stream=stream, conversation="conv_1")
+    model.strict = False  # this agent answers no call
 
     async def listings(conversation="conv_1"):
         path = f"/openai/v1/conversations/{conversation}/items"

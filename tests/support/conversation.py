@@ -7,9 +7,18 @@ from dataclasses import dataclass, field
 from secrets import token_hex
 from typing import Any, NamedTuple
 
+from tests.support.model_signatures import GEMINI_PLACEHOLDER
+from tests.support.model_transcript import parsed_arguments
+
 FORMATS = ("chat", "responses", "messages", "gemini")
 UPSTREAMS = {"chat": "openai", "responses": "openai", "messages": "anthropic", "gemini": "gemini"}
 MODELS = {"openai": "gpt-4o-mini", "anthropic": "claude-haiku-4-5", "gemini": "gemini-2.5-flash"}
+# Each way to leave the history with the provider, as (format, `held_by`).
+HELD = (
+    ("responses", "previous_response_id"),
+    ("responses", "conversation"),
+    ("messages", "thread"),
+)
 
 
 class HeardCall(NamedTuple):
@@ -30,6 +39,8 @@ class Heard:
     made: list[HeardCall] = field(default_factory=list)
     error: dict | None = None  # the `error` of the body, or of the stream's error event
     finished: bool = False  # the turn reached its proper end
+    thinking: str = ""
+    parts: list[dict] = field(default_factory=list)  # its items, blocks or parts, as they came
 
     @property
     def calls(self):
@@ -42,9 +53,18 @@ class Heard:
 
 
 class Conversation:
-    def __init__(self, format, stream=False, prompt="Please help.", *, limit=100, **extra):
-        """`extra` is merged into every request's body."""
+    def __init__(
+        self, format, stream=False, prompt="Please help.", *, limit=100, held_by=None, **extra
+    ):
+        """`extra` is merged into every request's body.
+
+        With `held_by` (see HELD), a request has only the part of `history` that the provider lacks.
+        """
+        assert held_by is None or (format, held_by) in HELD
         self.format, self.stream, self.limit, self.extra = format, stream, limit, extra
+        self.held_by, self._held, self._last_id = held_by, 0, None
+        self._conversation = f"conv_{token_hex(12)}"
+        self._last_turn = None  # the last reply, and the entry of the history that ends it
         self.upstream = UPSTREAMS[format]
         self.model = extra.pop("model", MODELS[self.upstream])
         self.history = []
@@ -60,7 +80,8 @@ class Conversation:
 
     @property
     def body(self):
-        history, head = list(self.history), {"model": self.model, "stream": self.stream}
+        history = [*self.history[self._held :], *self._missing_results()]
+        head = {"model": self.model, "stream": self.stream, **self._reference()}
         if self.format == "gemini":
             body = {"contents": history, "generationConfig": {"maxOutputTokens": self.limit}}
         elif self.format == "responses":
@@ -69,14 +90,36 @@ class Conversation:
             body = {**head, "messages": history, "max_tokens": self.limit}
         return {**body, **self.extra}
 
+    def _reference(self):
+        """The fields that name the history that the provider holds."""
+        if self.held_by == "conversation":
+            return {"conversation": self._conversation}
+        if self.held_by == "thread":
+            going_on = {"type": "continue", "previous_message_id": self._last_id}
+            return {"thread": going_on if self._last_id else {"type": "create"}}
+        return {"previous_response_id": self._last_id} if self._last_id else {}
+
+    def _missing_results(self):
+        """No agent goes on without answering its calls, so those that a test left get "ok"."""
+        heard, last = self._last_turn or (None, None)
+        is_open = heard and heard.made and self.history and self.history[-1] is last
+        return self._results(heard) if is_open else []
+
     async def ask(self, session, base_url, headers=None):
         """Send the history to `base_url`, and add the reply to it unless that is an error."""
+        self.history += self._missing_results()
         url = base_url + self.path
         async with session.post(url, json=self.body, headers=headers) as response:
             heard = self.read(await response.read())
         heard.status, heard.headers = response.status, response.headers
+        if self._last_id and b'"thread_not_found"' in heard.raw and heard.status == 404:
+            self._held, self._last_id = 0, None  # as Anthropic's SDK does, start a new thread
+            return await self.ask(session, base_url, headers)
         if heard.finished and not heard.error:
             self.add(heard)
+            self._last_turn = heard, self.history[-1] if self.history else None
+            if self.held_by:
+                self._held, self._last_id = len(self.history), heard.id
         return heard
 
     def read(self, raw):
@@ -85,29 +128,33 @@ class Conversation:
         documents = [json.loads(raw)] if whole else events_of(raw)
         heard.error = next((each["error"] for each in documents if each.get("error")), None)
         calls = _READERS[self.format](heard, documents)
-        heard.made = [HeardCall(key, name, _parsed(arguments)) for key, name, arguments in calls]
+        heard.made = [HeardCall(key, name, parsed_arguments(a)) for key, name, a in calls]
         return heard
 
     def user(self, text):
         content = {"parts": [{"text": text}]} if self.format == "gemini" else {"content": text}
-        self.history.append({"role": "user", **content})
+        self.history += [*self._missing_results(), {"role": "user", **content}]
 
     def did(self, name, arguments, result, *, failed=False, text=""):
         """Add a call and its result that no model made."""
         heard = Heard(b"", text=text, made=[HeardCall(f"call_{token_hex(12)}", name, arguments)])
+        self.history += self._missing_results()
         self.add(heard)
         self.answer(heard, result, failed=failed)
 
     def add(self, heard):
-        """Add a model's turn."""
+        """Add a model's turn. One with thinking or a signature goes back as it came."""
         text, calls = heard.text, heard.made
         if self.format == "chat":
             message = {"role": "assistant", "content": text or None}
+            message |= {"reasoning_content": heard.thinking} if heard.thinking else {}
             for call in calls:
                 function = {"name": call.name, "arguments": json.dumps(call.arguments)}
                 written = {"id": call.id, "type": "function", "function": function}
                 message.setdefault("tool_calls", []).append(written)
             self.history.append(message)
+        elif self.format == "responses" and heard.thinking:
+            self.history += heard.parts
         elif self.format == "responses":
             self.history += [{"role": "assistant", "content": text}] if text else []
             self.history += [
@@ -117,40 +164,40 @@ class Conversation:
         elif self.format == "messages":
             blocks = [{"type": "text", "text": text}] if text else []
             blocks += [{"type": "tool_use", "id": k, "name": n, "input": a} for k, n, a in calls]
-            self.history.append({"role": "assistant", "content": blocks})
+            content = heard.parts if heard.thinking else blocks
+            self.history.append({"role": "assistant", "content": content})
         else:
             parts = [{"text": text}] if text else []
             parts += [{"functionCall": {"name": name, "args": a}} for _, name, a in calls]
-            self.history.append({"role": "model", "parts": parts})
+            if calls:
+                parts[-len(calls)]["thoughtSignature"] = GEMINI_PLACEHOLDER
+            self.history.append({"role": "model", "parts": heard.parts or parts})
 
     def answer(self, heard, *results, failed=False):
         """Add one result for each of the reply's calls; "ok" if none is given."""
+        self.history += self._results(heard, results, failed)
+
+    def _results(self, heard, results=(), failed=False):
         pairs = list(zip(heard.made, results or ["ok"] * len(heard.made), strict=True))
+        if not pairs:
+            return []
         if self.format == "chat":
-            self.history += [{"role": "tool", "tool_call_id": c.id, "content": r} for c, r in pairs]
-        elif self.format == "responses":
+            return [{"role": "tool", "tool_call_id": c.id, "content": r} for c, r in pairs]
+        if self.format == "responses":
             kind = "function_call_output"
-            self.history += [{"type": kind, "call_id": c.id, "output": r} for c, r in pairs]
-        elif self.format == "messages":
+            return [{"type": kind, "call_id": c.id, "output": r} for c, r in pairs]
+        if self.format == "messages":
             head = {"type": "tool_result", **({"is_error": True} if failed else {})}
             blocks = [{**head, "tool_use_id": call.id, "content": text} for call, text in pairs]
-            self.history.append({"role": "user", "content": blocks})
-        else:
-            key = "error" if failed else "output"
-            parts = [{"functionResponse": {"name": c.name, "response": {key: r}}} for c, r in pairs]
-            self.history.append({"role": "user", "parts": parts})
+            return [{"role": "user", "content": blocks}]
+        key = "error" if failed else "output"
+        parts = [{"functionResponse": {"name": c.name, "response": {key: r}}} for c, r in pairs]
+        return [{"role": "user", "parts": parts}]
 
 
 def events_of(raw):
     """The JSON of each event of a stream."""
     return [json.loads(data) for data in re.findall(rb"^data: ?(\{.*?)\r?\n", raw, re.MULTILINE)]
-
-
-def _parsed(arguments):
-    try:
-        return json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
-    except ValueError:
-        return arguments
 
 
 def _chat(heard, documents):
@@ -160,6 +207,7 @@ def _chat(heard, documents):
         for choice in document.get("choices", [])[:1]:
             said = choice.get("message") or choice["delta"]
             heard.text += said.get("content") or ""
+            heard.thinking += said.get("reasoning_content") or ""
             heard.finished |= bool(choice.get("finish_reason"))
             for position, part in enumerate(said.get("tool_calls") or []):
                 begun = [part.get("id"), part["function"].get("name"), ""]
@@ -175,6 +223,7 @@ def _responses(heard, documents):
         response = document if whole else document.get("response", {})
         heard.id = heard.id or response.get("id", "")
         heard.finished |= response.get("status") == "completed"
+        heard.parts = response.get("output") or heard.parts
         if document.get("type") == "response.output_text.delta":
             heard.text += document["delta"]
         for item in [*response.get("output", []), document.get("item", {})]:
@@ -182,6 +231,7 @@ def _responses(heard, documents):
                 calls[item["call_id"]] = (item["call_id"], item["name"], item["arguments"])
             elif whole and item.get("type") == "message":
                 heard.text += "".join(part["text"] for part in item["content"])
+    heard.thinking = "".join(s["text"] for item in heard.parts for s in item.get("summary", []))
     return calls.values()
 
 
@@ -197,7 +247,21 @@ def _messages(heard, documents):
                 calls.append([block["id"], block["name"], block["input"] or ""])
             elif "partial_json" in block:
                 calls[-1][2] += block["partial_json"]
+            _add_block(heard.parts, block)
+    uses = (block for block in heard.parts if block["type"] == "tool_use")
+    for block, (_, _, arguments) in zip(uses, calls, strict=True):
+        block["input"] = parsed_arguments(arguments)
+    heard.thinking = "".join(block.get("thinking", "") for block in heard.parts)
     return calls
+
+
+def _add_block(blocks, block):
+    kind = block.get("type", "")
+    if kind in ("text_delta", "thinking_delta", "signature_delta") and blocks:
+        key = kind.removesuffix("_delta")
+        blocks[-1][key] = blocks[-1].get(key, "") + block[key]
+    elif kind and not kind.endswith("_delta"):
+        blocks.append(dict(block))
 
 
 def _gemini(heard, documents):
@@ -208,6 +272,11 @@ def _gemini(heard, documents):
             heard.finished |= "finishReason" in candidate
             for part in candidate["content"]["parts"]:
                 heard.text += "" if part.get("thought") else part.get("text", "")
+                heard.thinking += part.get("text", "") if part.get("thought") else ""
+                if part.keys() == {"text"} and heard.parts and heard.parts[-1].keys() == {"text"}:
+                    heard.parts[-1]["text"] += part["text"]
+                elif part != {"text": ""}:
+                    heard.parts.append(dict(part))
                 if call := part.get("functionCall"):
                     calls.append((call.get("id", ""), call["name"], call.get("args", {})))
     return calls

@@ -1,4 +1,8 @@
-"""A loopback model that speaks all four formats and says what a test tells it to."""
+"""A loopback model that speaks all four formats and says what a test tells it to.
+
+It refuses a history that the real provider would refuse. A test that means to send one sets
+`model.strict = False`.
+"""
 
 import asyncio
 import inspect
@@ -13,7 +17,10 @@ from typing import Any
 from aiohttp import web
 
 from tests.support.conversation import FORMATS, Conversation
+from tests.support.model_checks import Refusal, check
+from tests.support.model_histories import Histories
 from tests.support.model_replies import write
+from tests.support.model_transcript import transcript
 
 __all__ = ["FORMATS", "Conversation", "Received", "ScriptedModel", "Turn"]
 
@@ -55,16 +62,30 @@ class Received:
     document: Any
     format: str | None  # None unless it asks for a reply
     sent: bytes = b""  # the body of the answer, so far
+    whole: Any = None  # `document`, with the history that the provider holds put in
+    refusal: str | None = None  # why the provider would not take it
+
+    @property
+    def transcript(self):
+        """All that the model reads, as (role, text or call)."""
+        assert self.whole is not None, f"the model read nothing: {self.refusal}"
+        return transcript(self.format, self.whole)
 
 
 class ScriptedModel:
     def __init__(self):
         self.url = ""
         self.requests: list[Received] = []
+        self.strict = True
+        self._histories = Histories()
         self._turns = deque()
         self._always = None
         self._stored = {}
         self._arrived = asyncio.Condition()
+
+    @property
+    def refusals(self):
+        return [each.refusal for each in self.requests if each.refusal]
 
     def says(self, *turns):
         """Queue replies: each a Turn, a text, or a function from `Received` to either."""
@@ -125,10 +146,11 @@ class ScriptedModel:
         format, asked = received.format, received.document
         if not isinstance(asked, dict):
             return _error(400, "The body is not a JSON object.")
-        if format == "responses" and (fault := self._history_fault(asked)):
-            return _error(400, fault)
-        if format == "messages" and (refusal := self._thread_refusal(asked)):
-            return refusal
+        try:
+            self._read(received)
+        except Refusal as refusal:
+            received.refusal = refusal.message
+            return web.json_response(refusal.body(format), status=refusal.status)
         turn = await self._next_turn(received)
         if turn.before:
             await turn.before.wait()
@@ -140,8 +162,10 @@ class ScriptedModel:
             first, *rest = [turn.raw] if isinstance(turn.raw, bytes) else turn.raw
             return await _send(request, received, turn, stream, [first], rest)
         named = re.search(_GENERATES["gemini"], request.path)
-        written = write(format, turn, {"model": named[1] if named else "scripted", **asked})
+        whole = received.whole or {**asked, "input": []}
+        written = write(format, turn, {"model": named[1] if named else "scripted", **whole})
         document = written.document
+        self._histories.keep(format, whole, document)
         if asked.get("thread") or (format == "responses" and asked.get("store") is not False):
             self._stored[document["id"]] = written
             if asked.get("background"):
@@ -157,6 +181,15 @@ class ScriptedModel:
         received.sent = data
         headers = {"Content-Type": "application/json", **turn.headers}
         return web.Response(body=data, status=turn.status, headers=headers)
+
+    def _read(self, received):
+        try:
+            received.whole = self._histories.whole(received.format, received.document)
+            if self.strict:
+                check(received.format, received.whole, self._histories.reasoning_of)
+        except (AttributeError, KeyError, TypeError) as error:
+            if self.strict:
+                raise Refusal(f"The history is malformed: {error!r}") from error
 
     async def _next_turn(self, received):
         turn = self._turns.popleft() if self._turns else self._always
@@ -178,35 +211,6 @@ class ScriptedModel:
             return await _send(request, received, Turn(), True, events, [])
         received.sent = json.dumps(written.document, ensure_ascii=False).encode()
         return web.Response(body=received.sent, content_type="application/json")
-
-    def _thread_refusal(self, asked):
-        previous = (asked.get("thread") or {}).get("previous_message_id")
-        if previous is None:
-            return None
-        if previous not in self._stored:
-            return _error(404, "No such thread.", details={"error_code": "thread_not_found"})
-        content = self._stored[previous].document["content"]
-        first = json.dumps(asked["messages"][0])
-        if any(block["type"] == "tool_use" and block["id"] not in first for block in content):
-            return _error(400, "A `tool_use` has no `tool_result` right after it.")
-        return None
-
-    def _history_fault(self, asked):
-        """Why the provider would refuse this turn of a Responses conversation."""
-        items = asked["input"] if isinstance(asked.get("input"), list) else []
-        if previous := asked.get("previous_response_id"):
-            if previous not in self._stored:
-                return f"Previous response with id '{previous}' not found."
-            items = self._stored[previous].document["output"] + items
-        calls, outputs = (
-            {item.get("call_id") for item in items if item.get("type") == kind}
-            for kind in ("function_call", "function_call_output")
-        )
-        if calls - outputs:
-            return f"No tool output found for function call {min(calls - outputs)}."
-        if previous and outputs - calls:
-            return f"No tool call found for function call output {min(outputs - calls)}."
-        return None
 
 
 async def _send(request, received, turn, stream, opening, closing):
@@ -233,9 +237,9 @@ async def _send(request, received, turn, stream, opening, closing):
     return response
 
 
-def _error(status, message, headers=None, **more):
+def _error(status, message, headers=None):
     kind = "api_error" if status >= 500 else "invalid_request_error"
-    error = {"message": message, "type": kind, "code": status, **more}
+    error = {"message": message, "type": kind, "code": status}
     return web.json_response({"type": "error", "error": error}, status=status, headers=headers)
 
 

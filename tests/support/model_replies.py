@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from secrets import token_hex
 
+from tests.support.model_signatures import Prefix, seal
+
 
 @dataclass
 class Written:
@@ -20,7 +22,7 @@ class Written:
 
 
 def write(format, turn, request):
-    """`request` is the parsed body, with `model` set."""
+    """`request` is the parsed body, with `model` set and with its whole history."""
     return _WRITERS[format](turn, request)
 
 
@@ -101,9 +103,10 @@ def _responses(turn, request):
 
     if turn.thinking:
         part, at = {"type": "summary_text", "text": turn.thinking}, {"summary_index": 0}
+        key = _new_id("rs_")
         item(
-            {"id": _new_id("rs_"), "type": "reasoning", "summary": [part]},
-            {"summary": []},
+            {"id": key, "type": "reasoning", "summary": [part], "encrypted_content": seal("", key)},
+            {"summary": [], "encrypted_content": None},
             ("reasoning_summary_part.added", {**at, "part": {**part, "text": ""}}),
             ("reasoning_summary_text.delta", {**at, "delta": turn.thinking}),
             ("reasoning_summary_text.done", {**at, "text": turn.thinking}),
@@ -187,7 +190,7 @@ def _messages(turn, request):
     started = {**head, "content": [], "usage": {**usage, "output_tokens": min(made, 1)}}
     opening, closing = [typed_event("message_start", message=started), typed_event("ping")], []
     if turn.thinking:
-        signature = token_hex(24)
+        signature = Prefix.after(request).sign(turn.thinking)
         opening += block(
             {"type": "thinking", "thinking": turn.thinking, "signature": signature},
             {"thinking": "", "signature": ""},
@@ -230,7 +233,7 @@ def _gemini(turn, request):
     thoughts = [{"text": turn.thinking, "thought": True}] if turn.thinking else []
     calls = [{"functionCall": {"name": name, "args": _value_of(a)}} for name, a in turn.calls]
     if calls:
-        calls[0]["thoughtSignature"] = token_hex(24)
+        calls[0]["thoughtSignature"] = seal()
     said = [{"text": turn.text}] if turn.text else []
     opening = [chunk([part]) for part in thoughts + [{"text": w} for w in _words(turn.text)]]
     closing = [chunk([call]) for call in calls[:-1]]

@@ -4,7 +4,7 @@ import pytest
 
 from proxy.core.errors import BadInput
 from proxy.wire.registry import FORMATS, endpoint_of
-from tests.support.model import Conversation
+from tests.support.model import Conversation, Turn
 from tests.wire.buffered import CALLS, every_format, request_of, streamed_or_not, written
 
 SCHEMA = {"type": "object", "properties": {}}
@@ -31,7 +31,7 @@ def test_an_absurd_limit_still_fits_a_counter(format, limit, read):
 @every_format
 def test_each_result_finds_its_call(format):
     talk = Conversation(format, prompt="Clean up.")
-    heard = talk.read(written(format).stream)
+    heard = talk.read(written(format, Turn("Let me see.", CALLS)).stream)
     talk.add(heard)
     talk.answer(heard, "wiped", "pong")
     talk.user("Thanks.")
