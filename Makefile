@@ -12,17 +12,17 @@ LOWEST_TESTS := tests/config tests/effects tests/gates tests/routes tests/replay
 
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.cache/tools/bin
 
-.PHONY: run test lint bench test-quick test-lowest test-clients test-faults pin dev vocabulary
+.PHONY: run test lint bench test-quick test-lowest test-clients test-model test-faults pin dev vocabulary
 
 run: .venv/.product
 	$(BIN)/mayday serve $(ARGS)
 
 test: dev
-	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m "not cli_clients" $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m "not cli_clients and not real_model" $(ARGS)
 
 # The tests that need no socket, store, browser or other process.
 test-quick: .venv/.dev vocabulary
-	$(BIN)/pytest -q -n 2 --dist worksteal -m quick $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "quick and not real_model" $(ARGS)
 
 # The tests that use each library most, on the lowest versions that pyproject.toml allows.
 test-lowest: dev $(LOWEST)/.installed
@@ -42,6 +42,11 @@ test-clients: dev
 	scripts/install-clients
 	PATH="$$PATH:/usr/sbin:/sbin" unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' - \
 	  $(BIN)/pytest -m cli_clients tests/cli_clients $(ARGS)
+
+# A real small model, served by llama.cpp. The first run downloads both.
+test-model: dev
+	PYTHON=$(PYTHON) scripts/install-model
+	$(BIN)/pytest -m real_model tests/real_model $(ARGS)
 
 test-faults: dev
 	MAYDAY_FAULT_SECONDS=$${MAYDAY_FAULT_SECONDS:-120} $(BIN)/pytest -s tests/faults $(ARGS)
