@@ -105,20 +105,24 @@ class Rule(Block):
 
 
 class Batch(Block):
-    when: Match | None = Field(None, description="The requests or replies that are such a batch.")
-    failed: Selectors = Field(description="Where the items that failed stand.")
-    completed: Selectors = Field([], description="Where the ids of the items that worked stand.")
+    when: Match | None = Field(None, description="Which requests or replies are such a batch.")
+    failed: Selectors = Field(description="The place of the items that failed.")
+    completed: Selectors = Field([], description="The place of the ids of the items that worked.")
     code: Selectors = Field(
-        [], description="Where a failed item's code or status stands within it."
+        [], description="The place of a failed item's code or status, within the item."
     )
-    route: Category = Field("inspect", description="When every item failed, with no known code.")
+    route: Category = Field("inspect", description="The route of a failed item with no known code.")
 
 
 class LookupRule(Block):
     request: str = Field(description='The write, such as "POST /orders/{id}/refunds".')
     get: str = Field(description="The path and query to read, below the upstream's url.")
-    present: Match | None = Field(None, description="The write was applied. Default: a 2xx.")
-    absent: Match | None = Field(None, description="It was not. Default: a 404 or 410.")
+    present: Match | None = Field(
+        None, description="Conditions that show the write happened. Default: a 200."
+    )
+    absent: Match | None = Field(
+        None, description="Conditions that show it didn't. Default: a 404 or 410."
+    )
 
     @model_validator(mode="after")
     def _check_placeholders(self) -> Self:
@@ -144,17 +148,27 @@ class LookupRule(Block):
 class Contract(Block):
     source: Texts = Field([], description="The documents that this contract was written from.")
     extends: str | None = Field(None, description="A shipped contract that this one adds to.")
-    hosts: Texts = Field([], description="Globs over hosts that use this contract unasked.")
+    hosts: Texts = Field(
+        [], description="Globs over hosts that get this contract without naming it."
+    )
     reads: Requests = Field([], description='Tool names or "METHOD /path" that change nothing.')
-    writes: Requests = Field([], description="Those that do, whatever their method or name.")
-    rpc: Requests = Field([], description="Those that write by any method, unless in `reads`.")
-    idempotency_key: Selectors = Field([], description="Where a key that the API honours stands.")
+    writes: Requests = Field([], description="Requests that write, whatever their method or name.")
+    rpc: Requests = Field(
+        [], description="Requests that write by any method, unless they are in `reads`."
+    )
+    idempotency_key: Selectors = Field(
+        [], description="The place of an idempotency key that the API honours."
+    )
     identity: Annotated[list[ArgumentName], BeforeValidator(as_list)] = Field(
         [], description="The arguments that make two writes the same, however else they differ."
     )
-    failed_when: Matches = Field([], description="What marks a failure inside a 2xx or a result.")
-    code: Selectors = Field([], description="Where the error code stands, most specific first.")
-    code_pattern: Regex | None = Field(None, description="A regex whose group cuts the code out.")
+    failed_when: Matches = Field(
+        [], description="Conditions, any of which marks a failure inside a 2xx or a tool's result."
+    )
+    code: Selectors = Field([], description="The places of the error code, most specific first.")
+    code_pattern: Regex | None = Field(
+        None, description="An RE2 pattern whose one group extracts the code from that place."
+    )
     codes: dict[CodeCategory, Annotated[list[str | int], BeforeValidator(as_list)]] = Field(
         {}, description="The codes, or globs over them, that take each route."
     )
@@ -162,11 +176,11 @@ class Contract(Block):
     batches: list[Batch] = Field([], description="Replies that report on each item.")
     lookups: list[LookupRule] = Field([], description="How to learn whether a write was applied.")
     message: Selectors = Field(
-        [], description="Where the error's text stands. It is never routed on."
+        [], description="The place of the error's text. It never affects the route."
     )
-    fields: Selectors = Field([], description="Where the names of the fields at fault stand.")
-    operation_id: Selectors = Field([], description="Where the operation's id stands.")
-    retry_after: Selectors = Field([], description="Where the seconds to wait stand.")
+    fields: Selectors = Field([], description="The place of the names of the faulty fields.")
+    operation_id: Selectors = Field([], description="The place of the operation's id.")
+    retry_after: Selectors = Field([], description="The place of the number of seconds to wait.")
 
     _name: str = "contract"
 

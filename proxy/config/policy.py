@@ -34,14 +34,21 @@ class Upstream(Block):
     headers: dict[HeaderName, HeaderValue] = Field(
         {}, repr=False, description="Set on each request, such as the real credential."
     )
-    timeout: float | None = Field(None, gt=0, description="Seconds of silence before giving up.")
+    timeout: float | None = Field(
+        None,
+        gt=0,
+        description="Seconds of silence before giving up. Default: 600 for `model`, 60 for "
+        "`http`, 300 for `mcp`.",
+    )
     contract: str | None = Field(
-        None, description="How to read its replies: a contract's name, a file or a block."
+        None, description="A contract's name, a file beside the policy, or the contract itself."
     )
     advice: Literal["headers", "body"] = Field(
-        "headers", description="`body` wraps a failure in a problem document."
+        "headers", description="`body` wraps an HTTP tool's failure in a problem document."
     )
-    allow_unjudged: list[str] = Field([], description="Paths that may generate unread.")
+    allow_unjudged: list[str] = Field(
+        [], description="Paths to pass although Mayday can't check what the model generates."
+    )
     ask_for_usage: bool = Field(
         True, description="Ask for usage in a stream that wouldn't report it."
     )
@@ -49,7 +56,9 @@ class Upstream(Block):
 
 class Defaults(Rules):
     workflows: dict[str, Rules] = Field({}, description="Rules by `Mayday-Workflow` name.")
-    allow_keyless: bool = Field(False, description="Serve without a key off loopback too.")
+    allow_keyless: bool = Field(
+        False, description="Let a tenant without keys call when `listen` is not loopback."
+    )
 
 
 class Tenant(Defaults):
@@ -69,14 +78,34 @@ class Limits(Block):
     body_bytes: int = Field(64 * MB, gt=0, description="The largest body that is read whole.")
     decompressed_bytes: int = Field(64 * MB, gt=0, description="The same, once decompressed.")
     buffered_bytes: int = Field(
-        256 * MB, gt=0, description="The most of requests over 1 MB that one process has at once."
+        256 * MB,
+        gt=0,
+        description="The total of model and MCP requests over 1 MB, held ones included, that one "
+        "process keeps at once. Each JSON value adds 64 bytes. Past it, such a "
+        "request gets `too-early`, unless it is the only one.",
     )
-    upload_bytes: int = Field(1024 * MB, gt=0, description="The largest file for an HTTP tool.")
+    upload_bytes: int = Field(
+        1024 * MB,
+        gt=0,
+        description="The largest request to an HTTP tool that is neither JSON nor a form.",
+    )
     event_bytes: int = Field(16 * MB, gt=0, description="The largest event in a stream.")
-    withheld_bytes: int = Field(32 * MB, gt=0, description="The most kept back of one reply.")
-    reply_calls: int = Field(256, gt=0, description="The most tool calls in one reply.")
+    withheld_bytes: int = Field(
+        32 * MB, gt=0, description="The most of one reply that is kept back to be checked."
+    )
+    reply_calls: int = Field(
+        256,
+        gt=0,
+        description="The most tool calls in one reply. A reply with more is charged, and refused "
+        "as `upstream-failed`.",
+    )
     holds: int = Field(2000, ge=0, description="The most replies held at once by one process.")
-    open_signals: int = Field(10_000, gt=0, description="The most unresolved signals.")
+    open_signals: int = Field(
+        10_000,
+        gt=0,
+        description="The most unresolved signals that pause or block, for each tenant. At the "
+        "limit, no new run starts.",
+    )
 
 
 class Retention(Block):
@@ -96,29 +125,34 @@ class Policy(ReviewSettings):
         "127.0.0.1:8787", description="The host:port for agents."
     )
     allow_keyless: bool = Field(
-        False, description="With no tenants listed: serve without a key off loopback too."
+        False,
+        description="With no tenants listed, let agents call without a key when `listen` is not "
+        "loopback.",
     )
     allowed_hosts: list[str] = Field([], description="More names to accept in `Host`.")
     allowed_origins: list[str] = Field([], description="Web origins that may call Mayday.")
     store: Annotated[str, AfterValidator(checked_store_url)] = Field(
-        "sqlite:///.mayday/state.db", repr=False, description="sqlite:///PATH or redis://HOST."
+        "sqlite:///.mayday/state.db", repr=False, description="`sqlite:///PATH` or `redis://HOST`."
     )
     tokenizer: Literal["tiktoken", "estimate"] = Field(
         "tiktoken", description="`estimate` counts bytes / 4, and loads no vocabulary."
     )
     upstreams: dict[UpstreamName, Upstream] = Field(
         default_factory=_default_upstreams,
-        description="What agents can reach. Replaces openai, anthropic and gemini.",
+        description="What agents can reach. Listing any replaces the default three: openai, "
+        "anthropic and gemini.",
     )
     contracts: dict[str, Contract] = Field(
-        {}, description="Your contracts, each a block or a file."
+        {}, description="Your own contracts, each written here or given as a file's path."
     )
     prices: dict[str, Price] = Field({}, description="Prices by model name or glob.")
     defaults: Defaults = Field(Defaults(), description="The rules for every tenant.")
     tenants: dict[TenantName, Tenant] = Field(
-        {}, description='Keys and rules by tenant. "*" stands for any other name.'
+        {},
+        description='Each tenant takes every key of `defaults`, and its own `keys`. "*" stands '
+        "for any other name.",
     )
-    limits: Limits = Field(Limits(), description="Sizes past which Mayday refuses.")
+    limits: Limits = Field(Limits(), description="Sizes and counts past which Mayday refuses.")
     retention: Retention = Field(Retention(), description="How long records are kept.")
 
     def tenant(self, name: str) -> Tenant | None:

@@ -60,7 +60,8 @@ class Reviewer(Block):
 
 class Admin(Block):
     listen: Annotated[str, AfterValidator(checked_listen)] = Field(
-        "127.0.0.1:8788", description="The host:port for reviewers."
+        "127.0.0.1:8788",
+        description="The host:port for reviewers. It must differ from the agents'.",
     )
     url: Annotated[str, AfterValidator(_public_url)] | None = Field(
         None, description="Where reviewers reach the inbox, for links. Default: `listen`."
