@@ -10,12 +10,12 @@ import json
 from pathlib import Path
 
 from proxy.config.rules import Tools
-from proxy.core.calls import ToolUse
+from proxy.core.call import Call
 from proxy.core.effects import effect_of
 
 
 def judge(tool):
-    use = ToolUse(tool["name"], {}, "", description=tool["description"] or "")
+    use = Call(tool["name"], {}, "", description=tool["description"] or "")
     return effect_of(use, Tools())
 
 

@@ -1,10 +1,7 @@
-"""Mayday, in five nouns. These modules are internal: see docs/architecture.md.
+"""Mayday, in seven types. These modules are internal: see docs/architecture.md.
 
-A **run** is one job of one agent. Everything it does crosses Mayday as a **call**, to a model or
-to a tool. A call takes a **reservation** against the budgets before it is sent, and its reply is
-given a **route**: ok, repair, inspect, decide or wait. When a rule finds the run stuck or at risk
-it raises a **signal**, and the run's writes are refused until a person decides.
-
-`core` and `wire` hold the rules and the formats, and do no I/O. `store` commits and knows no rule.
-`guard` joins the two. `server` and `review` only move bytes, for agents and for reviewers.
+A `Run` is one job of one agent. Each tool `Call` that it makes, in a model's reply or at an
+endpoint, is admitted or refused. An admitted request holds a `Reservation` until its `Outcome`
+is known. When a rule finds the run stuck or at risk it raises a `Signal`, and the run's writes
+are refused until a `Decision`. A `Format` reads and writes one model API.
 """

@@ -5,7 +5,7 @@ import pytest
 from genai_prices.data import providers
 
 from proxy.config.policy import Price
-from proxy.core.calls import Usage
+from proxy.core.conversation import Usage
 from proxy.metering.prices import Prices, listed_rates
 
 LOOPBACK = "http://127.0.0.1:9"  # only ever matched as text

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from benchmarks.speed import texts
 from proxy.config.loader import load_policy
-from proxy.guard.callers import Caller
-from proxy.guard.guard import Guard
-from proxy.guard.results import read_history
-from proxy.guard.visit import Visit, on_run
+from proxy.core.caller import Caller
+from proxy.core.context import RunContext
+from proxy.core.observation import observe_history
+from proxy.guard import Guard
 from proxy.store.open import open_store
 from proxy.wire.formats.chat import FORMAT as CHAT
 
@@ -19,14 +19,14 @@ async def fill(policy_file: Path, count: int) -> None:
     messages = [{"role": "user", "content": texts.sentence(25)}, call, *texts.answers(call, 400)]
     request = CHAT.read_request("/v1/chat/completions", {}, {"messages": messages})
 
-    async def begin(visit: Visit) -> None:
-        await read_history(visit, request)
-        visit.go_on()
+    def begin(ctx: RunContext) -> None:
+        observe_history(ctx, request)
+        ctx.run.mark_active(ctx.now)
 
     store = await open_store(policy.store)
     try:
         guard = Guard(policy, store)
         for _ in range(count):
-            await on_run(guard, Caller("default", texts.identifier("job-")), "openai", begin)
+            await guard.on_run(Caller("default", texts.identifier("job-")), "openai", begin)
     finally:
         await store.close()

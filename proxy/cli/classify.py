@@ -26,9 +26,9 @@ def classify(
     results = []
     for number, case in read_json_lines(file):
         try:
-            verdict = classify_case(case, policy, time.time())
+            outcome = classify_case(case, policy, time.time())
         except BadInput as error:
             fail(f"{file}:{number}: {error}")
-        details = to_builtins(verdict) | {"next_step": next_step(verdict)}
+        details = to_builtins(outcome) | {"next_step": next_step(outcome)}
         results.append({"id": case.get("id", number)} | details)
     print_records(results, ["id", "route", "why"], as_json)

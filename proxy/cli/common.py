@@ -41,7 +41,8 @@ def policy_path(path: Path | None) -> Path | None:
 
 
 def load(path: Path | None, advice: str = "") -> Policy:
-    from proxy.config.loader import PolicyError, load_policy
+    from proxy.config.errors import PolicyError
+    from proxy.config.loader import load_policy
     from proxy.core.redaction import remember_secrets
 
     try:

@@ -9,10 +9,11 @@ import msgspec
 from proxy.config.contracts import Contract
 from proxy.config.policy import Policy
 from proxy.config.vendors import contract_for, contract_named
+from proxy.core.call import Call
 from proxy.core.effects import effect_of
 from proxy.core.errors import BadInput
-from proxy.core.routes import HttpReply, Verdict, classify_http, limit_wait
-from proxy.wire.http import ToolRequest, read_request
+from proxy.core.routes import HttpReply, HttpRequest, Outcome, classify_http, limit_wait
+from proxy.wire.http import read_request
 from proxy.wire.http_bodies import read_body
 
 Headers = dict[str, str | int | float | list[str]] | None
@@ -38,21 +39,21 @@ class _Case(msgspec.Struct):
     side_effects: bool | None = None
 
 
-def classify_case(line: dict[str, Any], policy: Policy, now: float) -> Verdict:
+def classify_case(line: dict[str, Any], policy: Policy, now: float) -> Outcome:
     try:
         case = msgspec.convert(line, _Case, strict=False)
-        request, contract = _request(case, policy)
+        call, request, contract = _request(case, policy)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"not a recorded request and response: {error}") from None
     rules = policy.rules_for("default")
-    is_read = case.side_effects is False or effect_of(request.use, rules.tools).is_read
-    request.http.writes = not is_read
+    is_read = case.side_effects is False or effect_of(call, rules.tools).is_read
+    request.writes = not is_read
     response = case.response
     reply = HttpReply(response.status, _headers(response.headers), _bytes(response.body))
-    return limit_wait(classify_http(request.http, reply, contract, now), rules.wait.longest)
+    return limit_wait(classify_http(request, reply, contract, now), rules.wait.longest)
 
 
-def _request(case: _Case, policy: Policy) -> tuple[ToolRequest, Contract | None]:
+def _request(case: _Case, policy: Policy) -> tuple[Call, HttpRequest, Contract | None]:
     name = (case.vendor or "").strip()
     base, contract = "", None
     if upstream := policy.upstreams.get(name):
@@ -66,7 +67,7 @@ def _request(case: _Case, policy: Policy) -> tuple[ToolRequest, Contract | None]
     headers, body = _headers(case.request.headers), _bytes(case.request.body)
     # A recording is decoded already, and often leaves out the type that clients send by default.
     content_type = headers.get("content-type", "application/x-www-form-urlencoded")
-    request = read_request(
+    call, request = read_request(
         name,
         contract,
         method=case.request.method.strip().upper(),
@@ -77,7 +78,7 @@ def _request(case: _Case, policy: Policy) -> tuple[ToolRequest, Contract | None]
         headers=headers,
         body=read_body(body, content_type, ""),
     )
-    return request, contract
+    return call, request, contract
 
 
 def _headers(given: Headers) -> dict[str, str]:

@@ -18,7 +18,7 @@ from proxy.cli.sockets import ListenError
 from proxy.config.policy import Policy
 from proxy.config.urls import local_url
 from proxy.core.budgets import quantity
-from proxy.guard.keys import new_id
+from proxy.core.keys import new_id
 from proxy.store.protocol import StoreUnavailable, StoreUnusable
 
 EXIT_STOPPED = 3  # the exit status when the command succeeded but its run was stopped

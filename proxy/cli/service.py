@@ -9,7 +9,7 @@ from typing import Self
 from proxy.cli.settings import Side
 from proxy.cli.sockets import Sockets, bind, url_of
 from proxy.config.policy import Policy
-from proxy.guard.guard import Guard
+from proxy.guard import Guard
 from proxy.review.background import Background
 from proxy.store.folder import STATE_FOLDER, write_gitignore
 from proxy.store.open import open_store
@@ -75,7 +75,7 @@ class Service:
 
     def set_policy(self, policy: Policy) -> None:
         self.policy = policy
-        self.guard.use(policy)
+        self.guard.set_policy(policy)
 
     async def stop(self, seconds: float = DRAIN_SECONDS) -> None:
         """Requests in flight have `seconds` to finish."""

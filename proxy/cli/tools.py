@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from proxy.cli.common import JsonOption, PolicyOption, fail, load, print_records, read_json_lines
+from proxy.core.call import Call
 
 if TYPE_CHECKING:
-    from proxy.core.calls import ToolUse
+    from proxy.core.call import Call
 
 ToolsFile = Annotated[
     Path, typer.Argument(help="JSON Lines: name, description and, optionally, arguments.")
@@ -22,14 +23,14 @@ def tools(file: ToolsFile, policy: PolicyOption = None, as_json: JsonOption = Fa
     rules = load(policy).rules_for("default")
     verdicts = []
     for number, line in read_json_lines(file):
-        use = _parse_tool(line, f"{file}:{number}")
-        judged = effect_of(use, rules.tools)
-        verdicts.append({"name": use.name, "effect": judged.effect, "why": judged.why})
+        call = _parse_tool(line, f"{file}:{number}")
+        judged = effect_of(call, rules.tools)
+        verdicts.append({"name": call.name, "effect": judged.effect, "why": judged.why})
     print_records(verdicts, ["name", "effect", "why"], as_json)
 
 
-def _parse_tool(line: dict[str, Any], where: str) -> "ToolUse":
-    from proxy.core.calls import ToolUse
+def _parse_tool(line: dict[str, Any], where: str) -> "Call":
+    from proxy.core.call import Call
     from proxy.core.effects.names import bare_name
     from proxy.core.errors import BadInput
     from proxy.core.json import parse_exact
@@ -47,7 +48,7 @@ def _parse_tool(line: dict[str, Any], where: str) -> "ToolUse":
             opaque = True
     parts = name.split(" ", 2)
     is_http = len(parts) == 3 and parts[1].isupper() and parts[2].startswith("/")
-    return ToolUse(
+    return Call(
         name,
         arguments,
         fingerprint="",

@@ -183,13 +183,16 @@ class Policy(ReviewSettings):
             self._merged[entry, workflow] = Rules.model_validate(merged)
         return self._merged[entry, workflow]
 
+    def workflows_of(self, tenant: str) -> list[str]:
+        return [*self.defaults.workflows, *(self.tenant(tenant) or _ONLY_TENANT).workflows]
+
     def rules_while_stopped(self, tenant: str, workflow: str | None) -> Rules:
         """For a workflow that was named during a stop, which it may tighten and not loosen."""
         return _strictest(self.rules_for(tenant, workflow), [self.rules_for(tenant)])
 
     def rules_unverified(self, tenant: str, workflow: str | None) -> Rules:
         """For a run whose record can't be read, so that it may be of any workflow."""
-        names = [None, *self.defaults.workflows, *(self.tenant(tenant) or _ONLY_TENANT).workflows]
+        names = [None, *self.workflows_of(tenant)]
         rules = self.rules_for(tenant, workflow)
         if len(names) == 1:
             return rules
@@ -209,6 +212,10 @@ class Policy(ReviewSettings):
             if isinstance(value, str):
                 found += _secrets_at(path, value)
         return [secret for secret in dict.fromkeys(found) if secret]
+
+    @cached_property
+    def mcp_upstreams(self) -> list[str]:
+        return [name for name, upstream in self.upstreams.items() if upstream.kind == "mcp"]
 
     @cached_property
     def files(self) -> list[Path]:

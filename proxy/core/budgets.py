@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from proxy.config.rules import Budgets, WindowLimits
 from proxy.core.hashing import digest
-from proxy.core.runs import Run
-from proxy.core.signals import Gauge
+from proxy.core.run import Run
+from proxy.core.signal import Gauge
 
 NANOS = 10**9
 DEFAULT_OUTPUT = 4096
@@ -42,15 +42,15 @@ def run_limits(run: Run, budgets: Budgets) -> Mapping[str, float]:
     if run.is_shared:
         return {}
     limits = budgets.run.given
-    if run.caps or run.extra:
+    if run.caps or run.top_ups:
         lower = {name: min(cap, limits.get(name, cap)) for name, cap in run.caps.items()}
-        return {name: most + run.extra.get(name, 0) for name, most in (limits | lower).items()}
+        return {name: most + run.top_ups.get(name, 0) for name, most in (limits | lower).items()}
     return limits
 
 
 def tool_limit(run: Run, budgets: Budgets, glob: str) -> float | None:
     limit = budgets.tools[glob].run
-    return None if limit is None or run.is_shared else limit + run.extra.get(f"tool {glob}", 0)
+    return None if limit is None or run.is_shared else limit + run.top_ups.get(f"tool {glob}", 0)
 
 
 def counts_usd(budgets: Budgets) -> bool:
@@ -71,15 +71,15 @@ def gauges(run: Run, budgets: Budgets, now: float) -> dict[str, Gauge]:
     return {name: Gauge(used, limits.get(name)) for name, used in run_usage(run, now).items()}
 
 
-def past_warning(run: Run, budgets: Budgets, now: float) -> list[tuple[str, str]]:
-    """Each budget past `warn_at`: a mark that changes with its limit, and how it stands."""
-    past, limits = [], run_limits(run, budgets)
+def past_warning(run: Run, budgets: Budgets, now: float) -> dict[str, str]:
+    """How each budget past `warn_at` stands, by a name that changes with its limit."""
+    past, limits = {}, run_limits(run, budgets)
     spent = (("tokens", run.tokens), ("usd", run.nanos / NANOS), ("seconds", run.seconds(now)))
     for dimension, used in spent:
         limit = limits.get(dimension)
         if limit and used >= limit * budgets.warn_at:
             standing = f"{quantity(used, dimension)} of its {quantity(limit, dimension)}"
-            past.append((f"{dimension} {float(limit)}", f"the run has used {standing}"))
+            past[f"{dimension} {float(limit)}"] = f"the run has used {standing}"
     return past
 
 

@@ -1,20 +1,30 @@
-"""What a decision does to a signal. What it does to the run is in `guard.signals.desk`."""
+"""The five decisions that a reviewer can make on a signal."""
+
+from math import inf
 
 from msgspec import Struct
 
+from proxy.core.approvals import save_call_decision
+from proxy.core.context import RunContext
 from proxy.core.problems import Refusal
 from proxy.core.redaction import CONTROLS, excerpt, redact
-from proxy.core.signals import MOST_DECISIONS, BlockedCall, Decision, DecisionName, Signal
+from proxy.core.signal import BlockedCall, Decision, DecisionName, Signal
+from proxy.core.signals.endings import close_run, resume_run
+from proxy.core.signals.lifecycle import record_decision
+from proxy.core.transaction import Transaction
 
-LONGEST_NOTE = 2000
+MAX_NOTE_CHARS = 2000
 
 
-class Order(Struct, kw_only=True):
+class DecisionRequest(Struct, kw_only=True):
     """A decision as it is asked for."""
 
     decision: DecisionName
     by: str
-    routes: frozenset[str] | None = None  # those that the reviewer may decide; None is all
+    # What the reviewer may decide. None is all.
+    tenants: frozenset[str] | None = None
+    routes: frozenset[str] | None = None
+    seen_at: float = inf  # when the reviewer's page was loaded, if it has no `version`
     note: str | None = None
     useful: bool | None = None
     version: int | None = None
@@ -26,82 +36,125 @@ class Order(Struct, kw_only=True):
     answers: dict[str, str] = {}  # by question id
 
 
-def may_decide(routes: frozenset[str] | None, signal: Signal) -> bool:
-    return routes is None or signal.recommended_route in routes
+def decide(
+    txn: Transaction, signal: Signal, ctx: RunContext | None, request: DecisionRequest
+) -> None:
+    """`ctx` is the signal's run, if it has one. Raises not-found, conflict or bad-request."""
+    _check(signal, ctx, request)
+    decision = Decision(
+        decision=request.decision,
+        by=request.by,
+        at=txn.now,
+        note=clean_note(request.note),
+        useful=request.useful,
+        for_run=request.for_run,
+        budget=request.budget or None,
+        reason=excerpt(request.reason or "", MAX_NOTE_CHARS) or None,
+    )
+    resolves = request.decision in ("resume", "close")
+    if request.decision in ("approve", "reject"):
+        call = _call_meant(signal, request)
+        assert ctx, "only a run's own signals list calls"
+        _decide_call(ctx, signal, call, request)
+        decision.call, resolves = call.id, signal.gate and not signal.pending_calls
+    if request.decision == "resume":
+        _resume(ctx, signal, request)
+    record_decision(
+        txn, signal, ctx, decision, resolves=resolves, answer=clean_note(request.answer)
+    )
+    if ctx and request.decision == "close" and not ctx.run.closed:
+        close_run(ctx, decision, ends=lambda other: other.is_for(request.routes))
 
 
-def check_order(signal: Signal, order: Order) -> None:
+def no_such_signal(signal_id: str) -> Refusal:
+    return Refusal("not-found", f"There is no signal {excerpt(signal_id, 60)}.")
+
+
+def clean_note(text: str | None) -> str | None:
+    """Redacted and bounded. It keeps its lines and their indents, since it may be a snippet."""
+    text = trimmed(CONTROLS.sub(" ", "\n".join(redact(text or "").splitlines())))
+    return text[: MAX_NOTE_CHARS - 1] + "…" if len(text) > MAX_NOTE_CHARS else text or None
+
+
+def trimmed(text: str) -> str:
+    """Among several lines, the first one's indent counts."""
+    return text.rstrip().lstrip("\n") if "\n" in text.strip() else text.strip()
+
+
+def _check(signal: Signal, ctx: RunContext | None, request: DecisionRequest) -> None:
+    is_their_tenant = request.tenants is None or signal.tenant_id in request.tenants
+    if not (is_their_tenant and signal.is_for(request.routes)):  # an escalation changes its route
+        raise no_such_signal(signal.id)
+    if request.decision == "resume" and signal.listed_at > request.seen_at:
+        raise _conflict(signal, "It has blocked another call since.")
     if signal.status == "resolved":
         last = signal.decisions[-1]
         raise _conflict(signal, f"The signal is resolved already: {last.decision} by {last.by}.")
-    if order.version not in (None, signal.version):
+    if request.version not in (None, signal.version):
         raise _conflict(
             signal, f"The signal has changed: it is at version {signal.version}. Read it again."
         )
-    if order.decision == "resume" and signal.gate:
+    if request.decision == "resume" and signal.gate:
         raise _conflict(signal, "A gate's signal can't be resumed. Approve or reject its calls.")
-    if unknown := order.answers.keys() - {question.id for question in signal.questions}:
+    if unknown := request.answers.keys() - {question.id for question in signal.questions}:
         raise Refusal("bad-request", f"The signal has no question {excerpt(min(unknown), 60)}.")
+    if request.decision == "close" and (ctx is None or ctx.run.is_shared):
+        what = "The shared run" if ctx else "A tenant"
+        raise _conflict(signal, f"{what} can't be closed. Resume it.")
+    if request.budget and signal.trigger == "budget_window":
+        raise _conflict(
+            signal, "A resume adds only to a run's budget. Raise this one in the policy."
+        )
 
 
-def call_meant(signal: Signal, order: Order) -> BlockedCall:
+def _call_meant(signal: Signal, request: DecisionRequest) -> BlockedCall:
     pending = signal.pending_calls
-    if order.call is None:
+    ids = ", ".join(call.id for call in pending) or "none"
+    if request.call is None:
         if not pending:
-            raise _conflict(signal, f"The signal has no blocked call to {order.decision}.")
-        if len(pending) > 1 and not order.for_run:
-            ids = ", ".join(call.id for call in pending)
-            raise Refusal("bad-request", f"Say which `call` to {order.decision}: {ids}.")
+            raise _conflict(signal, f"The signal has no blocked call to {request.decision}.")
+        if len(pending) > 1 and not request.for_run:
+            raise Refusal("bad-request", f"Say which `call` to {request.decision}: {ids}.")
         return pending[0]
-    call = next((call for call in signal.blocked_calls if call.id == order.call), None)
+    call = next((call for call in signal.blocked_calls if call.id == request.call), None)
     if call is None:
-        ids = ", ".join(call.id for call in pending) or "none"
-        detail = f"The signal has no blocked call {excerpt(order.call, 60)}. Pending: {ids}."
+        detail = f"The signal has no blocked call {excerpt(request.call, 60)}. Pending: {ids}."
         raise Refusal("bad-request", detail)
     if call.status != "pending":
         raise _conflict(signal, f"The call is {call.status} already.")
     return call
 
 
-def answer_questions(signal: Signal, order: Order) -> None:
-    """A resume that leaves a question unanswered accepts the agent's default."""
-    for question in signal.questions:
-        answer = order.answers.get(question.id) or order.answer
-        question.answer = text_of(answer) or question.answer or question.default
+def _decide_call(
+    ctx: RunContext, signal: Signal, call: BlockedCall, request: DecisionRequest
+) -> None:
+    if request.for_run and request.decision == "approve":
+        if (gate := call.identity.gate) is None:
+            raise Refusal("conflict", "No gate stopped this call, so there is none to lift.")
+        # One rule may go to several routes, by its tool. An escalated signal has had two.
+        raised_for = (
+            one.route for one in ctx.run.open_signals if one.id == signal.id and one.route
+        )
+        routes = sorted({*request.routes, *raised_for}) if request.routes else []
+        ctx.run.lift_gates([f"{gate} @{route}" for route in routes] or [gate])
+        for other in signal.pending_calls:
+            other.status = "approved" if other.identity.gate == gate else "pending"
+    call.status = "approved" if request.decision == "approve" else "rejected"
+    save_call_decision(ctx, signal, call, clean_note(request.note), request.routes)
 
 
-def decision_of(order: Order, now: float, call: BlockedCall | None = None) -> Decision:
-    return Decision(
-        decision=order.decision,
-        by=order.by,
-        at=now,
-        note=text_of(order.note),
-        useful=order.useful,
-        call=call.id if call else None,
-        for_run=order.for_run,
-        budget=order.budget or None,
-        reason=excerpt(order.reason or "", LONGEST_NOTE) or None,
-    )
-
-
-def record(signal: Signal, decision: Decision) -> None:
-    signal.decisions = [*signal.decisions[1 - MOST_DECISIONS :], decision]
-    signal.version += 1
-    signal.updated_at = decision.at
-    if decision.decision == "ack":
-        signal.status = "acknowledged"
-        signal.acknowledged_at = signal.acknowledged_at or decision.at
-
-
-def text_of(text: str | None) -> str | None:
-    """Redacted and bounded. It keeps its lines and their indents, since it may be a snippet."""
-    text = trimmed(CONTROLS.sub(" ", "\n".join(redact(text or "").splitlines())))
-    return text[: LONGEST_NOTE - 1] + "…" if len(text) > LONGEST_NOTE else text or None
-
-
-def trimmed(text: str) -> str:
-    """Among several lines, the first one's indent counts."""
-    return text.rstrip().lstrip("\n") if "\n" in text.strip() else text.strip()
+def _resume(ctx: RunContext | None, signal: Signal, request: DecisionRequest) -> None:
+    for question in signal.questions:  # one that is left unanswered takes the agent's default
+        answer = request.answers.get(question.id) or request.answer
+        question.answer = clean_note(answer) or question.answer or question.default
+    if ctx is None:
+        return
+    for dimension, amount in request.budget.items():
+        ctx.run.top_up(dimension, amount)
+        if dimension == "tool_calls" and signal.target.startswith("tool "):
+            ctx.run.top_up(signal.target, amount)
+    if any(entry.id == signal.id for entry in ctx.run.open_signals):
+        resume_run(ctx)
 
 
 def _conflict(signal: Signal, detail: str) -> Refusal:

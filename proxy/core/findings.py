@@ -1,4 +1,4 @@
-"""What a rule returns when it fires. `guard` turns a finding into a signal."""
+"""What a rule returns when it fires. `raise_signal` turns a finding into a signal."""
 
 from typing import Literal
 
@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from proxy.config.base import Action, Severity
 from proxy.config.base import SignalType as SignalType
+from proxy.core.redaction import excerpt
 
 EvidenceKind = Literal[
     "tool_error", "trace", "context_conflict", "budget", "policy", "user_message"
@@ -27,3 +28,12 @@ class Finding(Struct, frozen=True):
     severity: Severity = "medium"
     evidence: tuple[Evidence, ...] = ()
     route: str | None = None  # where the rule itself names who should hear
+    gate: bool = False  # its signal ends by deciding its calls, and can't be resumed
+
+    @property
+    def key(self) -> str:
+        return rule_key(self.trigger, self.target)
+
+
+def rule_key(trigger: str, target: str) -> str:
+    return excerpt(f"{trigger} {target}", 300)

@@ -3,16 +3,14 @@
 import re
 from functools import lru_cache
 
-from proxy.core.calls import Call, Item
+from proxy.core.call import parse_call
+from proxy.core.conversation import Item, RawCall
 from proxy.core.hashing import digest, short_hash
 from proxy.core.redaction import excerpt
-from proxy.core.runs import Handed, Run
-from proxy.core.uses import use_of
+from proxy.core.run import ReleasedCall, Run
 
-MOST_NEW_STEPS = 64
-_MOST_NEW_ARGUMENTS = 512 * 1024  # more than one reply holds; parsing them stalls other requests
-_SEEN_KEPT = 32
-_TIPS_KEPT = 16
+MAX_NEW_STEPS = 64
+_MAX_NEW_ARGUMENTS = 512 * 1024  # more than one reply holds; parsing them stalls other requests
 _LEAD_UP = 12
 _LOOKBACK = 4096  # items, among which a step's repeats are counted
 _NO_ID = digest("")  # a call that was released without one may come back with the client's own
@@ -31,42 +29,36 @@ def is_unique(call_id: str) -> bool:
 
 def take_new_steps(run: Run, history: list[Item], salt: str) -> list[Item]:
     """The user's messages and tool results that the run has not seen, and now has."""
-    awaited = list(run.handed)
+    awaited = list(run.released)
     marks, steps, size = [], [], 0
     for index in range(len(history) - 1, -1, -1):
         item = history[index]
         if item.role != "user" and item.role != "result":
             continue
         mark = _mark(history, index, salt)
-        handed = handed_as(awaited, item.call) if item.call else None
-        is_known = mark in run.seen or mark in run.tips.values()
-        if is_known and (mark in run.forgiven or not _came_again(item.call, handed)):
+        released = find_released(awaited, item.call) if item.call else None
+        is_known = mark in run.seen_steps or mark in run.last_step_by_thread.values()
+        if is_known and (mark in run.steps_before_resume or not _came_again(item.call, released)):
             break
-        if handed:
-            awaited.remove(handed)
+        if released:
+            awaited.remove(released)
         marks.append(mark)
         steps.append(item)
         size += len(item.call.arguments) if item.call else 0
-        if len(steps) == MOST_NEW_STEPS or size > _MOST_NEW_ARGUMENTS:
+        if len(steps) == MAX_NEW_STEPS or size > _MAX_NEW_ARGUMENTS:
             break
     if marks:
-        run.seen += reversed(marks)
-        del run.seen[:-_SEEN_KEPT]
-        thread = short_hash(_opening(history))
-        run.tips.pop(thread, None)
-        run.tips[thread] = marks[0]
-        if len(run.tips) > _TIPS_KEPT:
-            del run.tips[next(iter(run.tips))]
+        run.see_steps(short_hash(_opening(history)), marks[::-1])
     return steps[::-1]
 
 
-def id_digest(call: Call) -> str:
+def id_digest(call: RawCall) -> str:
     return _digest_again(call.id) if len(call.id) <= 200 else digest(call.id)
 
 
-def handed_as(handed: list[Handed], call: Call) -> Handed | None:
+def find_released(released: list[ReleasedCall], call: RawCall) -> ReleasedCall | None:
     wanted = (id_digest(call), _NO_ID) if call.name else (id_digest(call),)
-    for one in handed:
+    for one in released:
         if one.id in wanted and call.name in ("", one.name):
             return one
     return None
@@ -83,7 +75,7 @@ def goal_of(history: list[Item]) -> str | None:
     return None
 
 
-def reply_mark(text: str, calls: list[Call], before: str) -> tuple[str, bool]:
+def reply_mark(text: str, calls: list[RawCall], before: str) -> tuple[str, bool]:
     """What a reply is known by when it comes back, and whether no other reply can share that."""
     if calls and is_unique(calls[0].id):
         return digest("call", calls[0].id), True
@@ -94,11 +86,11 @@ def item_marks(item_ids: list[str]) -> list[str]:
     return [digest("item", item_id) for item_id in item_ids if is_unique(item_id)]
 
 
-def _text_mark(text: str, calls: list[Call], before: str) -> str:
+def _text_mark(text: str, calls: list[RawCall], before: str) -> str:
     return digest("turn", text.strip(), before, *(call.name for call in calls))
 
 
-def reply_traits(history: list[Item], calls: list[Call]) -> list[int]:
+def reply_traits(history: list[Item], calls: list[RawCall]) -> list[int]:
     """What tells apart replies that share a mark: the task, the lead-up and the arguments.
 
     They only break ties, since a client may have trimmed or rewritten any of them.
@@ -108,7 +100,9 @@ def reply_traits(history: list[Item], calls: list[Call]) -> list[int]:
     return [
         _number(opening[:4000], opening[-4000:]),
         _number(*(text[:2000] + text[-2000:] for text in lead_up)),
-        _number(*(use_of(call).fingerprint for call in calls[:8] if len(call.arguments) < 16_384)),
+        _number(
+            *(parse_call(call).fingerprint for call in calls[:8] if len(call.arguments) < 16_384)
+        ),
     ]
 
 
@@ -173,7 +167,7 @@ def _mark(history: list[Item], index: int, salt: str) -> int:
     call = item.call
     if call and is_unique(call.id):
         # Without the text, which clients trim in old results.
-        return _number(call.id, str(history[max(0, index - MOST_NEW_STEPS) : index].count(item)))
+        return _number(call.id, str(history[max(0, index - MAX_NEW_STEPS) : index].count(item)))
     repeats = 0
     for other in history[max(0, index - _LOOKBACK) : index]:  # whatever their media, often dropped
         repeats += other.text == item.text and other.call == call and other.role == item.role
@@ -182,11 +176,11 @@ def _mark(history: list[Item], index: int, salt: str) -> int:
     return _number(item.text, str(repeats), salt)
 
 
-def _came_again(call: Call | None, handed: Handed | None) -> bool:
+def _came_again(call: RawCall | None, released: ReleasedCall | None) -> bool:
     """With a trimmed history and ids that repeat, only having released the call anew shows it."""
-    if call is None or handed is None or handed.counted:
+    if call is None or released is None or released.counted:
         return False
-    return use_of(call).fingerprint == handed.fingerprint
+    return parse_call(call).fingerprint == released.fingerprint
 
 
 def _number(*parts: str) -> int:

@@ -29,7 +29,7 @@ _GRAPHQL_ARGUMENT = re.compile(
     r'(?P<directive>@idempotent\s*+\(\s*+)?\b(?P<name>\w++)\s*+:\s*+(?:\$(?P<variable>\w++)|"[^"]*+")'
     r'|"(?:[^"\\]|\\.)*+"?'
 )
-_LONGEST_NAME = 200
+_MAX_NAME = 200
 
 Steps = tuple[str | int, ...]
 
@@ -131,7 +131,7 @@ def _members(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...
             yield from _members(item, path)
     elif isinstance(value, dict):
         for name in sorted(value):
-            yield (below := path + _steps(name[-_LONGEST_NAME:])), value[name]
+            yield (below := path + _steps(name[-_MAX_NAME:])), value[name]
             yield from _members(value[name], below)
 
 
@@ -148,7 +148,7 @@ def _values_of(name: tuple[str, ...], members: list[tuple[tuple[str, ...], Any]]
 
 
 def _is_key(name: str) -> bool:
-    return len(name) <= _LONGEST_NAME and _is_key_name(name)
+    return len(name) <= _MAX_NAME and _is_key_name(name)
 
 
 @lru_cache(maxsize=4096)

@@ -103,7 +103,7 @@ class Refusal(Exception):
         retry_after: float | None = None,
         status: int | None = None,
         proxy_error: str | None = None,  # an RFC 9209 token
-        liftable: bool = False,  # a decision on `signal_id` may let the call go on
+        resumable: bool = False,  # a decision on `signal_id` may let the call go on
     ) -> None:
         super().__init__(detail)
         usual = KINDS[kind]
@@ -119,7 +119,7 @@ class Refusal(Exception):
         self.recovery = recovery
         self.retry_after = retry_after
         self.proxy_error = proxy_error
-        self.liftable = liftable
+        self.resumable = resumable
         self._status = status
 
     @property
@@ -155,13 +155,9 @@ class Refusal(Exception):
         headers = {
             "Content-Type": MEDIA_TYPE,
             "Proxy-Status": f"mayday; error={self.proxy_error or denied}",
-            "Mayday-Route": self.route,
             "x-should-retry": "true" if self.retryable else "false",
+            **mayday_headers(self.run_id, self.route, self.signal_id),
         }
-        if self.run_id:
-            headers["Mayday-Run"] = self.run_id
-        if self.signal_id:
-            headers["Mayday-Signal"] = self.signal_id
         if self.retry_after is not None:
             headers["Retry-After"] = str(self._seconds())
         return headers
@@ -175,3 +171,10 @@ class Refusal(Exception):
         if self.signal_id and self.kind != "call-rejected":
             return f"{message} (Run {self.run_id}. To decide: `mayday show {self.signal_id}`.)"
         return f"{message} (Run {self.run_id}.)" if self.run_id else message
+
+
+def mayday_headers(
+    run_id: str | None, route: str | None = None, signal_id: str | None = None
+) -> dict[str, str]:
+    given = (("Mayday-Run", run_id), ("Mayday-Route", route), ("Mayday-Signal", signal_id))
+    return {name: value for name, value in given if value}

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from proxy.core.redaction import excerpt
-from proxy.core.routes import Route, Verdict
+from proxy.core.routes import Outcome, Route
 
 DAY = 86400
 
@@ -44,15 +44,25 @@ class RecoveryEntry(Struct, kw_only=True):
     reply: str = ""  # a redacted excerpt
 
 
-def recovery_of(verdict: Verdict, own_id: str, target: str, confirmed: str | None) -> Recovery:
+class OutcomeReport(Struct):
+    """What the agent is told of a reply."""
+
+    run_id: str
+    route: Route
+    next_step: str
+    signal_id: str | None = None
+    recovery: dict[str, Any] | None = None  # the seven fields
+
+
+def recovery_of(outcome: Outcome, own_id: str, target: str, confirmed: str | None) -> Recovery:
     return Recovery(
-        operation_id=excerpt(verdict.operation_id or own_id, 200),
+        operation_id=excerpt(outcome.operation_id or own_id, 200),
         target=excerpt(target, 300),
         last_confirmed_state=confirmed,
-        completed_items=[excerpt(item, 200) for item in verdict.completed_items],
-        response_class=excerpt(verdict.response_class, 200),
-        route=verdict.route,
-        end_condition="partial_result_kept" if verdict.partial else "open",
+        completed_items=[excerpt(item, 200) for item in outcome.completed_items],
+        response_class=excerpt(outcome.response_class, 200),
+        route=outcome.route,
+        end_condition="partial_result_kept" if outcome.partial else "open",
     )
 
 

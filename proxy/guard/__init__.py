@@ -1,5 +1,10 @@
-"""Where the rules meet the store: admit, release, settle, decide, expire.
+"""Where the rules meet the store: load, call a rule of `core`, commit, retry.
 
-`txn` commits, `visit` is one transaction on one run, and `calls` passes or stops a tool call.
-The packages beside them each use those for one kind of traffic.
+The listeners use what is exported here, and `queries` to read outside a transaction.
 """
+
+from proxy.guard.guard import Guard
+from proxy.guard.model_reservation import ModelReservation
+from proxy.guard.tool_reservation import ToolReservation
+
+__all__ = ["Guard", "ModelReservation", "ToolReservation"]

@@ -1,124 +1,160 @@
-"""What one process needs to judge calls: the policy, the store, and its background work."""
+"""The one way into the guard."""
 
 import asyncio
-import logging
 import time
-from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from proxy.config.policy import Policy
-from proxy.core.redaction import remember_secrets
-from proxy.guard import keys
-from proxy.guard.changes import Changes
-from proxy.guard.events import Event
-from proxy.guard.txn import Records
-from proxy.metering.prices import Prices
+from proxy.core import keys
+from proxy.core.agent.runs import View, agent_run_view, has_changed
+from proxy.core.call import Call
+from proxy.core.caller import Caller
+from proxy.core.context import RunContext
+from proxy.core.decisions import DecisionRequest, decide
+from proxy.core.model.call import ModelCall
+from proxy.core.problems import Refusal, mayday_headers
+from proxy.core.routes.lookups import LookupResult
+from proxy.core.run import SHARED
+from proxy.core.signal import Signal
+from proxy.core.signals.pauses import pause_run, pause_tenant
+from proxy.core.signals.timeouts import end_if_overdue
+from proxy.core.tools.catalog import learn_tools
+from proxy.core.transaction import Transaction, Value, decode
+from proxy.guard.erasure import erase_tenant, forget_idle_tenants
+from proxy.guard.model_reservation import ModelReservation
+from proxy.guard.outages import Outages
+from proxy.guard.queries import Erased
+from proxy.guard.replicas import deregister, start_heartbeat
+from proxy.guard.run_lookup import named_run, run_of_tool_call
+from proxy.guard.runner import RuleRunner
+from proxy.guard.tool_reservation import ToolReservation
+from proxy.guard.totals import Totals
+from proxy.guard.version_watcher import POLL_SECONDS
 from proxy.metering.request_cache import RequestCache
-from proxy.metering.tokens import TokenCounter
 from proxy.store.protocol import Store, StoreUnavailable
 
-_RETRY_SECONDS = 0.5
+_SWEEP_SECONDS = 30
+_PAGE_SIZE = 200
 
-log = logging.getLogger(__name__)
 
-
-class Guard:
+class Guard(RuleRunner):
     """`start` it before the first call, and `stop` it after the last. The store stays open."""
 
     def __init__(self, policy: Policy, store: Store, clock: Callable[[], float] = time.time):
-        self.store = store
-        self.clock = clock
-        self.replica = keys.new_id("rep")
-        self.listeners: list[Callable[[Event], None]] = []
-        self.records = Records(store, clock, self.tell)
-        self.changes = Changes(store)
+        super().__init__(policy, store, clock)
         self.request_cache = RequestCache()
-        self.tokens = TokenCounter(policy.tokenizer)
-        self.alive_until = 0.0  # as the store last heard from this replica
-        self.told_windows: set[str] = set()
-        self.owed: deque[Callable[[], Awaitable[object]]] = deque()
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._warned: deque[tuple[str, float]] = deque(maxlen=8)
-        self.use(policy)
-
-    def use(self, policy: Policy) -> None:
-        """Calls that begin from now on follow this policy."""
-        remember_secrets(policy.secrets())
-        self.policy = policy
-        self._retention = policy.retention.days * 86400
-        self.prices = Prices(policy.prices)
-        self.mcp_upstreams = [name for name, one in policy.upstreams.items() if one.kind == "mcp"]
+        self.totals = Totals(self)
 
     async def start(self) -> None:
-        from proxy.guard.upkeep import start_upkeep
-
-        await start_upkeep(self)
+        outages = Outages(self)
+        self.listeners += [self.totals.count, outages.observe]
+        await start_heartbeat(self)
+        self.tasks.every(POLL_SECONDS, self.changes.poll)
+        self.tasks.every(0.5, self._end_overdue_signals)
+        self.tasks.every(1, outages.resolve_past_ones)
+        self.tasks.every(2, self.totals.flush)
+        self.tasks.every(_SWEEP_SECONDS, self._sweep)
+        self.tasks.every(_SWEEP_SECONDS, self.request_cache.evict_idle)
+        self.tasks.every(600, partial(forget_idle_tenants, self))
 
     async def stop(self) -> None:
-        from proxy.guard.upkeep import retire
-
         self.changes.release_all()
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        await retire(self)
+        await self.tasks.cancel()
+        with suppress(StoreUnavailable):  # then the other replicas will find this one silent
+            await deregister(self)
 
-    def kept_until(self, now: float) -> float:
-        return now + self._retention
+    # Agents
 
-    def tell(self, event: Event) -> None:
-        for listener in self.listeners:
-            try:
-                listener(event)
-            except Exception:  # what is committed must still be answered
-                log.exception("A listener failed on a %s event", event.kind)
+    def reserve_model(self, caller: Caller, call: ModelCall) -> ModelReservation:
+        """It reserves once its `admit` passes, which a held call asks more than once."""
+        return ModelReservation(self, caller, call)
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        """Run it in the background until it ends, or until the guard stops."""
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._forget)
+    async def reserve_tool(
+        self,
+        caller: Caller,
+        call: Call,
+        lookup: Callable[[], Awaitable[LookupResult]] | None = None,
+        mcp_round: str | None = None,
+    ) -> ToolReservation:
+        """Or a Refusal. `lookup` makes the read that the contract declares, and never raises."""
+        reservation = ToolReservation(self, caller, call, lookup)
+        await reservation.admit(mcp_round)
+        return reservation
 
-    def every(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
-        async def repeat() -> None:
-            while True:
-                await asyncio.sleep(seconds)
-                try:
-                    await work()
-                except StoreUnavailable as error:
-                    self._warn_of(error)
-                except Exception:
-                    log.exception("Background work failed")
+    async def admit_mcp_message(
+        self, caller: Caller, upstream: str, *, even_closed: bool
+    ) -> dict[str, str]:
+        """For all but tool calls, which only a closed run stops. Gives the reply's headers."""
 
-        self.spawn(repeat())
+        def rule(ctx: RunContext) -> dict[str, str]:
+            if ctx.run.closed and not even_closed:
+                ctx.check_open()
+            return mayday_headers(ctx.run.id, None, ctx.signal_id)
 
-    def insist(self, work: Callable[[], Awaitable[object]]) -> None:
-        """Try in the background until the store takes it. One task tries for all."""
-        self.owed.append(work)
-        if len(self.owed) == 1:
-            self.spawn(self._catch_up())
+        try:
+            return await self.on_run(await named_run(self, caller), upstream, rule, save=False)
+        except StoreUnavailable:  # they pass, as HTTP reads do
+            return mayday_headers(caller.run or SHARED)
 
-    async def _catch_up(self) -> None:
-        await asyncio.sleep(_RETRY_SECONDS)
-        while self.owed:
-            try:
-                await self.owed[0]()
-            except StoreUnavailable:
-                self.owed.rotate(-1)
-                await asyncio.sleep(_RETRY_SECONDS)
-                continue
-            except Exception:
-                log.exception("Background work failed")
-            self.owed.popleft()
+    async def learn_tools(self, tenant: str, upstream: str, tools: list[Any]) -> None:
+        await self.transact(keys.catalog(tenant, upstream), learn_tools, tenant, upstream, tools)
 
-    def _warn_of(self, error: StoreUnavailable) -> None:
-        """Once a minute for each cause. A replica that isn't ready gets no request to log it."""
-        if (warning := (str(error), self.clock() // 60)) not in self._warned:
-            self._warned.append(warning)
-            log.warning("Background work waits for the store. %s", str(error))
+    async def find_run(self, caller: Caller, call: Call | None = None) -> Caller:
+        return await run_of_tool_call(self, caller, call)
 
-    def _forget(self, task: "asyncio.Task[None]") -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            log.error("Background work failed", exc_info=error)
+    async def apply(
+        self, caller: Caller, rule: Callable[[RunContext, Any], Value], request: object
+    ) -> Value:
+        """One of `core.agent`'s rules, for what an agent sends about its own run."""
+        return await self.on_run(caller, None, lambda ctx: rule(ctx, request))
+
+    async def read_run(
+        self, caller: Caller, wait: float = 0, *, until_decided: bool = False
+    ) -> View:
+        """Wait for a change of status, signals or answer. Spending alone is no change."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + wait
+        ctx = first = await self.on_run(caller, None, lambda ctx: ctx, save=False)
+        while not ctx.run.closed and not self.changes.draining and loop.time() < deadline:
+            if not ctx.stops if until_decided else has_changed(first, ctx):
+                break
+            if self.changes.waiting >= self.policy.limits.holds:
+                detail = "Too many requests are waiting already (limits.holds)."
+                raise Refusal("too-early", detail, run_id=ctx.run.id, retry_after=1)
+            await self.changes.wait(ctx.watched(), deadline - loop.time())
+            ctx = await self.on_run(caller, None, lambda ctx: ctx, save=False)
+        return agent_run_view(ctx)
+
+    # Reviewers
+
+    async def decide(self, signal_id: str, request: DecisionRequest) -> Signal:
+        return await self.on_signal(signal_id, partial(decide, request=request))
+
+    async def pause(self, tenant: str, run_id: str | None, by: str, reason: str | None) -> Signal:
+        if run_id is None:
+            return await self.transact(keys.tenant(tenant), pause_tenant, tenant, by, reason)
+        return await self.on_run(Caller(tenant, run_id), None, lambda c: pause_run(c, by, reason))
+
+    async def erase(self, tenant: str, by: str, *, force: bool, keep_spend: bool) -> Erased:
+        return await erase_tenant(self, tenant, by, force=force, keep_spend=keep_spend)
+
+    async def transact_page(
+        self, name: str, rule: Callable[[Transaction, list[str]], Value]
+    ) -> Value | None:
+        """Apply the rule to the keys of a list's first records. None if it has none."""
+        page = [listed.record for listed in await self.store.page(name, limit=_PAGE_SIZE)]
+        for record in page:
+            self.records.remember(record.key, record.version, record.value)
+        return await self.transact(name, rule, [record.key for record in page]) if page else None
+
+    async def _end_overdue_signals(self) -> None:
+        for listed in await self.store.page(keys.TIMEOUTS, limit=_PAGE_SIZE, until=self.clock()):
+            with suppress(Refusal):  # it was deleted meanwhile
+                await self.on_signal(decode(listed.record.value, Signal).id, end_if_overdue)
+
+    async def _sweep(self) -> None:
+        while await self.store.sweep(self.clock(), _PAGE_SIZE) == _PAGE_SIZE:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)

@@ -3,10 +3,9 @@
 import asyncio
 
 from proxy.core.budgets import DEFAULT_OUTPUT, Amount
-from proxy.core.calls import Item, Usage
+from proxy.core.conversation import Item, ModelReply, ModelRequest, PrefixTokenCount, Usage
 from proxy.metering.prices import Rates
 from proxy.metering.tokens import TokenCounter
-from proxy.wire.types import ModelReply, ModelRequest, PrefixTokenCount
 
 _BATCH_ITEMS = 1000  # items of a history; other requests get their turn between
 _PER_MESSAGE = 4  # roles and separators

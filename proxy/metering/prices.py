@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from proxy.config.policy import Price
-from proxy.core.calls import Usage
+from proxy.core.conversation import Usage
 from proxy.core.globs import first_match
 from proxy.metering.malloc_trim import malloc_trim
 

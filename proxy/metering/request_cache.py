@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from msgspec import Struct
 
+from proxy.core.conversation import ModelRequest
 from proxy.core.errors import BadInput
 from proxy.core.json import parse
 from proxy.wire.format import Format
 from proxy.wire.history_prefix import ParsedPrefix, older_parts
-from proxy.wire.types import ModelRequest
 
 _MIN_CACHED_BYTES = 16 * 1024  # a body's size, then its growth, before its prefix is cached
 _MAX_INLINE_BYTES = 256 * 1024

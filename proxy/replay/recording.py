@@ -7,11 +7,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from proxy.core.calls import Item
+from proxy.core.conversation import Item, ModelReply
 from proxy.core.errors import BadInput
 from proxy.wire.format import Format
 from proxy.wire.registry import FORMATS
-from proxy.wire.types import ModelReply
 
 
 class RecordedTurn(Struct):

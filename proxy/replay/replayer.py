@@ -11,18 +11,17 @@ from msgspec.structs import replace
 from proxy.config.policy import Defaults, Policy
 from proxy.config.rules import Budgets
 from proxy.core.budgets import PERIODS
+from proxy.core.caller import Caller
+from proxy.core.conversation import ModelRequest
+from proxy.core.events import Event, SignalRaised
+from proxy.core.model.call import ModelCall
+from proxy.core.observation import observe_history
 from proxy.core.problems import Refusal
-from proxy.guard.callers import Caller
-from proxy.guard.events import Event
-from proxy.guard.guard import Guard
-from proxy.guard.model.turns import ModelTurn
-from proxy.guard.results import read_history
-from proxy.guard.visit import on_run
+from proxy.guard import Guard
 from proxy.metering.prices import Prices
 from proxy.metering.tokens import TokenCounter
 from proxy.replay.recording import RecordedTurn, Recording
 from proxy.store.open import open_store
-from proxy.wire.types import ModelRequest
 
 
 class ReplayNotice(Struct, frozen=True):
@@ -104,21 +103,20 @@ class _Playback:
         history = self._recording.request.history
         for index in [index for index in recorded.new if history[index].role != "system"][:-1]:
             self._items = range(index, index + 1)
-            read = partial(read_history, request=self._request(index + 1))
-            await on_run(self._guard, self._caller, self._upstream, read)
+            read = partial(observe_history, request=self._request(index + 1))
+            await self._guard.on_run(self._caller, self._upstream, read)
 
     async def _call_model(self, recorded: RecordedTurn) -> None:
         asked, reply = recorded.asked, recorded.reply
         self._items = range(max(0, asked - 1), max(1, asked))
-        async with ModelTurn(
-            self._guard, self._caller, self._upstream, self._request(asked)
-        ) as turn:
-            await turn.admit()
+        call = ModelCall(self._request(asked), self._upstream)
+        async with self._guard.reserve_model(self._caller, call) as reservation:
+            await reservation.admit()
             if reply and not self._result.trigger:
                 self._items = range(asked, asked + bool(reply.text) + len(reply.calls))
-                turn.sending()
-                await turn.heard(reply)
-                await turn.judge(text_shown=False)
+                reservation.sending()
+                await reservation.record_reply(reply)
+                await reservation.judge(text_shown=False)
 
     def _request(self, items: int) -> ModelRequest:
         whole = self._recording.request
@@ -126,15 +124,15 @@ class _Playback:
         return replace(whole, history=whole.history[:items])
 
     def _note_signal(self, event: Event) -> None:
-        result, data = self._result, event.data
-        if event.kind != "signal" or result.trigger:
+        result = self._result
+        if not isinstance(event, SignalRaised) or result.trigger:
             return
-        at = self._message_index(data.get("tool"))
-        if data["action"] == "pause":
-            result.paused_at, result.trigger = at, data["trigger"]
-            result.type, result.reason = data["type"], data["reason"]
+        at = self._message_index(event.tool)
+        if event.action == "pause":
+            result.paused_at, result.trigger = at, event.trigger
+            result.type, result.reason = event.type, event.reason
         else:
-            result.notices.append(ReplayNotice(at, data["trigger"], data["action"], data["reason"]))
+            result.notices.append(ReplayNotice(at, event.trigger, event.action, event.reason))
 
     def _note_refusal(self, refusal: Refusal) -> None:
         notices = self._result.notices

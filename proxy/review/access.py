@@ -5,14 +5,18 @@ import hmac
 from dataclasses import dataclass, field
 
 from proxy.config.policy import Policy
-from proxy.core.decisions import Order
-from proxy.core.grouping import SignalSummary
+from proxy.core.decisions import DecisionRequest
 from proxy.core.problems import Refusal
 from proxy.core.redaction import excerpt
-from proxy.core.signals import Signal
+from proxy.core.signal import Signal
+from proxy.core.signals.grouping import SignalSummary
 
 DEFAULT_REVIEWER = "reviewer"
 AUTOMATION_ROUTE = "fallback_automation"
+AUTOMATION_LIMITS = (
+    "A token for fallback_automation may ack, resume and close. "
+    "Deciding a call or adding budget takes a person."
+)
 
 
 @dataclass(frozen=True)
@@ -58,13 +62,10 @@ class Access:
         if self.tenants is not None:
             raise Refusal("forbidden", "This covers every tenant, and the token is only for some.")
 
-    def require_can_decide(self, order: Order) -> None:
-        if self.is_automation and (order.decision in ("approve", "reject") or order.budget):
-            raise Refusal(
-                "forbidden",
-                f"A token for {AUTOMATION_ROUTE} may ack, resume and close. "
-                "Deciding a call or adding budget takes a person.",
-            )
+    def may_make(self, request: DecisionRequest) -> bool:
+        return not (
+            self.is_automation and (request.decision in ("approve", "reject") or request.budget)
+        )
 
 
 class Reviewers:

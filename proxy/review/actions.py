@@ -5,18 +5,16 @@ from math import inf
 from msgspec.structs import replace
 
 from proxy.config.names import checked_tenant_name
-from proxy.core.decisions import Order
+from proxy.core import keys
+from proxy.core.decisions import DecisionRequest
 from proxy.core.errors import BadInput
 from proxy.core.problems import Refusal
 from proxy.core.recoveries import RecoveryEntry
 from proxy.core.redaction import excerpt
-from proxy.core.signals import Signal
-from proxy.guard import keys
-from proxy.guard.reports import reading
-from proxy.guard.reports.reading import Page, Standing
-from proxy.guard.signals import desk
-from proxy.guard.txn import Txn
-from proxy.guard.visit import Visit
+from proxy.core.signal import Signal
+from proxy.guard import queries
+from proxy.guard.queries import Page, RunStatus
+from proxy.review.access import AUTOMATION_LIMITS
 from proxy.review.inputs import SignalQuery
 from proxy.review.routes import ReviewerRequest
 
@@ -24,13 +22,13 @@ MAX_RUN_ID_LENGTH = 128
 
 
 async def list_signals(req: ReviewerRequest, query: SignalQuery) -> Page[Signal]:
-    lists = await reading.signal_lists(
+    lists = await queries.signal_lists(
         req.guard,
         req.access.tenant_scope(query.tenant),
         query.run_id,
         unresolved=query.status not in (None, "resolved"),
     )
-    return await reading.page_of(
+    return await queries.page_of(
         req.guard,
         lists,
         Signal,
@@ -42,35 +40,31 @@ async def list_signals(req: ReviewerRequest, query: SignalQuery) -> Page[Signal]
 
 async def visible_tenants(req: ReviewerRequest) -> list[str]:
     """The reviewer's tenants that the policy names, or that have had a run."""
-    known = {*req.guard.policy.tenants, *await reading.known_tenants(req.guard)} - {"*"}
+    known = {*req.guard.policy.tenants, *await queries.known_tenants(req.guard)} - {"*"}
     return sorted(filter(req.access.has_tenant, known))
 
 
 async def find_signal(req: ReviewerRequest, signal_id: str) -> Signal:
-    signal = await reading.get_signal(req.guard, signal_id)
+    signal = await queries.get_signal(req.guard, signal_id)
     if signal is None or not req.access.can_see(signal):
         raise not_found("signal", signal_id)
     return signal
 
 
 async def decide(
-    req: ReviewerRequest, signal_id: str, order: Order, seen_at: float = inf
+    req: ReviewerRequest, signal_id: str, order: DecisionRequest, seen_at: float = inf
 ) -> Signal:
-    async def work(txn: Txn, signal: Signal, visit: Visit | None) -> None:
-        if not req.access.can_see(signal):  # here, since an escalation changes its route
-            raise not_found("signal", signal_id)
-        req.access.require_can_decide(order)
-        scoped = replace(order, routes=req.access.routes)
-        if order.decision == "resume" and signal.listed_at > seen_at:
-            raise Refusal("conflict", "It has blocked another call since.", signal_id=signal.id)
-        await desk.apply_order(req.guard, txn, signal, visit, scoped)
-
-    return await desk.on_signal(req.guard, signal_id, work)
+    access = req.access
+    if not access.may_make(order):
+        await find_signal(req, signal_id)  # one that it can't see is not found, and not forbidden
+        raise Refusal("forbidden", AUTOMATION_LIMITS)
+    scoped = replace(order, tenants=access.tenants, routes=access.routes, seen_at=seen_at)
+    return await req.guard.decide(signal_id, scoped)
 
 
-async def find_run(req: ReviewerRequest, tenant: str, run_id: str) -> Standing:
+async def find_run(req: ReviewerRequest, tenant: str, run_id: str) -> RunStatus:
     req.access.require_tenant(tenant)
-    standing = await reading.get_run(req.guard, tenant, run_id)
+    standing = await queries.get_run(req.guard, tenant, run_id)
     if (
         standing is None
         or standing.run.tenant != tenant
@@ -82,7 +76,7 @@ async def find_run(req: ReviewerRequest, tenant: str, run_id: str) -> Standing:
 
 async def find_evidence(req: ReviewerRequest, tenant: str, entry_id: str) -> RecoveryEntry:
     req.access.require_tenant(tenant)
-    entry = await reading.get_recovery(req.guard, tenant, entry_id)
+    entry = await queries.get_recovery(req.guard, tenant, entry_id)
     if entry is None or entry.tenant_id != tenant or not await _sees_run(req, tenant, entry.run_id):
         raise not_found("evidence", entry_id)
     return entry
@@ -95,11 +89,11 @@ async def pause(
     req.access.require_all_routes()
     if not _is_tenant_name(tenant) or req.guard.policy.tenant(tenant) is None:
         raise not_found("tenant", tenant)
-    if run_id is None:
-        return await desk.pause_tenant(req.guard, tenant, req.access.name, reason)
-    if not (run_id.isascii() and run_id.isprintable() and len(run_id) <= MAX_RUN_ID_LENGTH):
+    if run_id and not (
+        run_id.isascii() and run_id.isprintable() and len(run_id) <= MAX_RUN_ID_LENGTH
+    ):
         raise BadInput(f"A run's id is 1 to {MAX_RUN_ID_LENGTH} printable ASCII characters.")
-    return await desk.pause_run(req.guard, tenant, run_id, req.access.name, reason)
+    return await req.guard.pause(tenant, run_id, req.access.name, reason)
 
 
 async def _sees_run(req: ReviewerRequest, tenant: str, run_id: str) -> bool:
@@ -107,7 +101,7 @@ async def _sees_run(req: ReviewerRequest, tenant: str, run_id: str) -> bool:
     if req.access.routes is None:
         return True
     lists = [keys.listed("signals", tenant, run_id)]
-    page = await reading.page_of(req.guard, lists, Signal, req.access.can_see, limit=1)
+    page = await queries.page_of(req.guard, lists, Signal, req.access.can_see, limit=1)
     return bool(page.items)
 
 

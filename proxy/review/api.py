@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from proxy.core.signals import DecisionName, signal_view
+from proxy.core.signal import DecisionName, signal_view
 from proxy.review import actions
 from proxy.review.inputs import DECISION_BODIES, Pause, SignalQuery
 from proxy.review.routes import ReviewerRequest, Routes

@@ -12,20 +12,20 @@ from aiohttp import web
 from pydantic import Field
 
 from proxy.config.names import checked_tenant_name
+from proxy.core import keys
+from proxy.core.audit import AuditEntry
 from proxy.core.budgets import DIMENSIONS, NANOS, window_name
 from proxy.core.errors import BadInput
 from proxy.core.problems import Refusal
 from proxy.core.redaction import excerpt
-from proxy.core.signals import Signal, iso, signal_view
-from proxy.guard import keys
-from proxy.guard.erasure import Erased, erase_tenant
-from proxy.guard.events import Event
-from proxy.guard.reports import reading
+from proxy.core.signal import Signal, iso, signal_view
+from proxy.guard import queries
+from proxy.guard.queries import Erased
 from proxy.review import actions
 from proxy.review.inputs import Name
 from proxy.review.routes import Input, ReviewerRequest, Routes
 
-Exported = TypeVar("Exported", Event, Signal)
+Exported = TypeVar("Exported", AuditEntry, Signal)
 
 routes = Routes()
 
@@ -59,7 +59,9 @@ class DeleteTenantQuery(Input):
 @routes.api("GET", "/api/v1/audit", query=ExportQuery, media_type=_JSON_LINES)
 async def export_audit(req: ReviewerRequest) -> web.StreamResponse:
     """Export every signal, decision and outcome as JSON Lines, oldest first."""
-    lines = (json.dumps(_audit_entry(event)) + "\n" async for event in _scan(req, "events", Event))
+    lines = (
+        json.dumps(_audit_entry(event)) + "\n" async for event in _scan(req, "events", AuditEntry)
+    )
     return await _stream(req, lines, _JSON_LINES, "audit.jsonl")
 
 
@@ -83,7 +85,7 @@ async def export_usage(req: ReviewerRequest) -> web.StreamResponse:
 
     async def lines() -> AsyncIterator[str]:
         yield _csv_row("tenant", "day", "tokens", "usd", "tool_calls")
-        for tenant in await reading.known_tenants(guard):
+        for tenant in await queries.known_tenants(guard):
             if tenants is None or tenant in tenants:
                 counts = iter(await guard.store.counts(_usage_keys(tenant, days)))
                 for day in days:
@@ -125,9 +127,7 @@ async def delete_tenant(req: ReviewerRequest) -> Erased:
     except ValueError as error:
         raise BadInput(f"That is no tenant: {error}.") from None
     access, force = req.access, req.query(DeleteTenantQuery).force
-    return await erase_tenant(
-        req.guard, tenant, access.name, force=force, keep_spend=not access.unlimited
-    )
+    return await req.guard.erase(tenant, access.name, force=force, keep_spend=not access.unlimited)
 
 
 async def _scan(
@@ -138,14 +138,14 @@ async def _scan(
     query = req.query(ExportQuery)
     tenants = req.access.tenant_scope(query.tenant)
     since = (req.guard.clock() - query.days * 86400, "") if query.days else None
-    lists = reading.lists_of(list_name, tenants, query.run_id)
-    async for _, record in reading.scan(req.guard, lists, kind, after=since):
+    lists = queries.lists_of(list_name, tenants, query.run_id)
+    async for _, record in queries.scan(req.guard, lists, kind, after=since):
         in_scope = tenants is None or record.tenant_id in tenants
         if in_scope and query.run_id in (None, record.run_id):
             yield record
 
 
-def _audit_entry(event: Event) -> dict[str, Any]:
+def _audit_entry(event: AuditEntry) -> dict[str, Any]:
     entry = msgspec.structs.asdict(event) | {"at": iso(event.at)}
     del entry["data"]
     return entry | event.data

@@ -4,14 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from proxy.core.decisions import LONGEST_NOTE, Order
+from proxy.core.decisions import MAX_NOTE_CHARS, DecisionRequest
 from proxy.core.findings import SignalType
-from proxy.core.grouping import SignalSummary
-from proxy.core.signals import DecisionName, Signal
+from proxy.core.signal import DecisionName, Signal
+from proxy.core.signals.grouping import SignalSummary
 from proxy.review.routes import Input
 
 Name = Annotated[str, Field(max_length=300)]
-Text = Annotated[str, Field(max_length=LONGEST_NOTE)]
+Text = Annotated[str, Field(max_length=MAX_NOTE_CHARS)]
 
 
 class SignalFilter(Input):
@@ -61,10 +61,10 @@ class DecisionBody(Input):
     answer: Text | None = Field(None, description="A choice or a corrected value, for the agent.")
     reason: Name | None = Field(None, description="A short code. `close` gives it to the run.")
 
-    def to_order(self, decision: DecisionName, by: str) -> Order:
+    def to_order(self, decision: DecisionName, by: str) -> DecisionRequest:
         fields = self.model_dump(exclude_none=True)
         fields["for_run"] = fields.pop("lasting", None) == "run"
-        return Order(decision=decision, by=by, **fields)
+        return DecisionRequest(decision=decision, by=by, **fields)
 
 
 class Rejection(DecisionBody):

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from proxy.guard import keys
-from proxy.guard.reports.totals import AGE_BUCKETS, Series, Totals
+from proxy.core import keys
+from proxy.guard.queries import AGE_BUCKETS, Series
 from proxy.review.routes import ReviewerRequest, Routes
 
 if TYPE_CHECKING:
@@ -68,11 +68,10 @@ async def metrics(req: ReviewerRequest) -> web.Response:
 
     req.access.require_unlimited()
     guard = req.guard
-    totals = next(listener for listener in guard.listeners if isinstance(listener, Totals))
     sizes = {
         name: sum([await guard.store.size(each) for each in lists])
         for name, (_, lists) in _GAUGES.items()
     }
-    body = generate_latest(_Snapshot(await totals.read(), sizes))
+    body = generate_latest(_Snapshot(await guard.totals.read(), sizes))
     content_type = "text/plain; version=0.0.4; charset=utf-8"
     return web.Response(body=body, headers={"Content-Type": content_type})

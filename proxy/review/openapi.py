@@ -11,7 +11,7 @@ import msgspec
 from pydantic import BaseModel, Field
 
 from proxy.core.problems import MEDIA_TYPE
-from proxy.core.signals import INTERNAL, Signal
+from proxy.core.signal import INTERNAL, Signal
 from proxy.review.routes import Route
 
 Schema = dict[str, Any]
@@ -115,7 +115,7 @@ def _signal_schemas() -> Schema:
     """The stored Signal's schemas, with the changes that `signal_view` makes."""
     schemas: Schema = {}
     _reference(Signal, schemas)
-    del schemas["Binding"], schemas["BlockedCall"]["properties"]["binding"]
+    del schemas["CallIdentity"], schemas["BlockedCall"]["properties"]["binding"]
     for name in INTERNAL:
         del schemas["Signal"]["properties"][name]
     for schema in schemas.values():

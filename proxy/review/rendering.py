@@ -12,7 +12,7 @@ from aiohttp import web
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from proxy.core.budgets import quantity
-from proxy.core.signals import iso
+from proxy.core.signal import iso
 from proxy.review.wording import DONE, ago, clock_time, counted, duration, sentence, words
 
 # Controls, and marks that reorder text: with one, a call could read as another call.

@@ -10,7 +10,7 @@ from aiohttp.http import HttpProcessingError
 from pydantic import BaseModel
 
 from proxy.core.problems import MEDIA_TYPE, Refusal
-from proxy.guard.answers import refusal_of
+from proxy.listening.responses import refusal_of
 
 MAX_BODY_BYTES = 1024 * 1024
 

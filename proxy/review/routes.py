@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from proxy.core.decisions import trimmed
 from proxy.core.errors import BadInput
 from proxy.core.validation import Model, validate
-from proxy.guard.guard import Guard
+from proxy.guard import Guard
 from proxy.review.access import Access
 
 Handler = Callable[

@@ -13,9 +13,9 @@ from aiohttp.typedefs import Handler
 from proxy.core.errors import BadInput
 from proxy.core.problems import Refusal
 from proxy.core.redaction import remember_secrets
-from proxy.guard.answers import PROBES, probe
-from proxy.guard.guard import Guard
-from proxy.listening import Connection, drain
+from proxy.guard import Guard
+from proxy.listening.connection import Connection, drain
+from proxy.listening.responses import PROBES, probe
 from proxy.review.auth import Authenticator, sign_in_page
 from proxy.review.generated_token import load_or_generate_token
 from proxy.review.replies import (

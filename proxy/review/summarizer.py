@@ -2,6 +2,7 @@
 
 import json
 import logging
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -10,12 +11,13 @@ from yarl import URL
 from proxy.config.checks import BUILT_IN_ROUTES
 from proxy.config.policy import Policy
 from proxy.config.review import Judgment
+from proxy.core import keys
 from proxy.core.errors import BadInput
+from proxy.core.events import SummaryAttempted
 from proxy.core.redaction import mask_addresses_in
-from proxy.core.signals import Signal, signal_view
-from proxy.guard.events import Event
-from proxy.guard.guard import Guard
-from proxy.guard.signals.drafts import keep_draft, take_undrafted
+from proxy.core.signal import Signal, signal_view
+from proxy.core.signals.summaries import keep_summary, take_unsummarized
+from proxy.guard import Guard
 
 _MAX_TOKENS = 2000  # a reasoning model thinks within it too
 _MAX_PAYLOAD_LENGTH = 24_000
@@ -38,8 +40,9 @@ log = logging.getLogger(__name__)
 async def start_summaries(guard: Guard, http: aiohttp.ClientSession) -> None:
     policy = guard.policy
     if judgment := policy.judgment:
-        for signal in await take_undrafted(guard, judgment.per_minute):
-            guard.spawn(_summarize(guard, http, policy, judgment, signal))
+        take = partial(take_unsummarized, per_minute=judgment.per_minute)
+        for signal in await guard.transact_page(keys.DRAFTS, take) or ():
+            guard.tasks.spawn(_summarize(guard, http, policy, judgment, signal))
 
 
 async def _summarize(
@@ -58,9 +61,9 @@ async def _summarize(
         log.warning("The model gave no draft: %s", cause, extra=extra)
         outcome = "failed"
     else:
-        await keep_draft(guard, signal.id, summary, route if route in routes else None)
-    data = {"outcome": outcome}
-    guard.tell(Event(kind="draft", at=guard.clock(), tenant_id=signal.tenant_id, data=data))
+        route = route if route in routes else None
+        await guard.transact(signal.id, keep_summary, signal.id, summary, route)
+    guard.emit(SummaryAttempted(guard.clock(), signal.tenant_id, None, outcome))
 
 
 async def _call_model(

@@ -7,10 +7,9 @@ from pydantic import BaseModel, Field
 from proxy.core.budgets import NANOS, gauges, run_usage
 from proxy.core.recoveries import Ending, RecoveryEntry, recovery_view
 from proxy.core.routes import Route
-from proxy.core.signals import iso
-from proxy.guard.guard import Guard
-from proxy.guard.reports import reading
-from proxy.guard.reports.reading import Standing
+from proxy.core.signal import iso
+from proxy.guard import Guard, queries
+from proxy.guard.queries import RunStatus
 
 MAX_RECOVERIES = 1000
 
@@ -69,12 +68,12 @@ class EvidenceView(BaseModel):
     recovery: RecoveryRecord
 
 
-async def run_view(guard: Guard, standing: Standing) -> RunView:
+async def run_view(guard: Guard, standing: RunStatus) -> RunView:
     run, now = standing.run, guard.clock()
     if standing.pauses:  # a tenant's pause stops the clock of a run that has not called since
         run.stop_clock(min(now, *(entry.since for entry in standing.pauses)))
     budgets = guard.policy.rules_for(run.tenant, run.workflow).budgets
-    entries = await reading.latest_of_run(
+    entries = await queries.latest_of_run(
         guard, "recoveries", RecoveryEntry, run.tenant, run.id, MAX_RECOVERIES
     )
     return RunView.model_validate(

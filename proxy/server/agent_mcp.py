@@ -7,19 +7,15 @@ from typing import Any
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from proxy.core.calls import ToolUse
+from proxy.core.agent.requests import MAX_WAIT_SECONDS, HelpRequest, QuestionKind
+from proxy.core.agent.runs import put_plan
+from proxy.core.agent.signals import agents_view, ask_for_help
+from proxy.core.caller import Caller
 from proxy.core.errors import BadInput
 from proxy.core.findings import SignalType
 from proxy.core.gates import PlanRequest
 from proxy.core.own_tools import DESCRIPTIONS
 from proxy.core.problems import Refusal
-from proxy.core.uses import fingerprint_of
-from proxy.guard.agent import runs as agent_runs
-from proxy.guard.agent import signals as agent_signals
-from proxy.guard.agent.requests import LONGEST_WAIT, HelpRequest, QuestionKind
-from proxy.guard.callers import Caller
-from proxy.guard.links import run_of_tool_call
-from proxy.guard.tools.attempts import Attempt
 from proxy.server.agent_input import LARGEST_BODY, checked, unless_gone
 from proxy.server.incoming import Incoming
 from proxy.server.mcp_replies import invalid, json_reply, refused
@@ -48,7 +44,10 @@ class AskForHelp(HelpRequest):
 
 class RunStatus(BaseModel):
     wait: float = Field(
-        0, ge=0, le=LONGEST_WAIT, description="The most seconds to wait for a reviewer's decision."
+        0,
+        ge=0,
+        le=MAX_WAIT_SECONDS,
+        description="The most seconds to wait for a reviewer's decision.",
     )
 
 
@@ -81,7 +80,7 @@ async def _answer(incoming: Incoming, message: mcp.Message) -> mcp.Message:
     if asked not in (None, STATELESS):
         data = {"supported": [STATELESS, *HANDSHAKES], "requested": asked}
         return mcp.error(request_id, mcp.UNSUPPORTED_VERSION, "Unsupported protocol version", data)
-    if request := mcp.tool_request(message):
+    if request := mcp.call_message(message):
         return await _call(incoming, request)
     about = {"name": "mayday", "version": version("mayday-proxy")}
     offer = {"capabilities": _CAPABILITIES, "instructions": _INSTRUCTIONS}
@@ -100,16 +99,14 @@ async def _answer(incoming: Incoming, message: mcp.Message) -> mcp.Message:
     return mcp.error(request_id, mcp.NO_SUCH_METHOD, "Method not found")
 
 
-async def _call(incoming: Incoming, request: mcp.ToolRequest) -> mcp.Message:
+async def _call(incoming: Incoming, request: mcp.CallMessage) -> mcp.Message:
     if request.tool not in _ARGUMENTS:
         cause = f"Unknown tool. Mayday has {', '.join(_ARGUMENTS)}."
         return mcp.error(request.id, mcp.INVALID_PARAMS, cause)
-    arguments = request.arguments or {}
-    use = ToolUse(request.tool, arguments, fingerprint_of(arguments))
-    attempt = Attempt(use=use, upstream="mayday", tool=request.tool, identity=use.fingerprint)
+    call = mcp.call_of(request, "mayday", "", None, "")
     try:
-        caller = await run_of_tool_call(incoming.guard, incoming.caller, attempt)
-        document = await _run_tool(incoming, caller, checked(_ARGUMENTS[request.tool], arguments))
+        caller = await incoming.guard.find_run(incoming.caller, call)
+        document = await _run_tool(incoming, caller, checked(_ARGUMENTS[call.name], call.arguments))
     except (Refusal, BadInput, StoreUnavailable) as error:
         return refused(request.id, refusal_for(error))
     return mcp.tool_result(request.id, document, is_error=False)
@@ -119,14 +116,14 @@ async def _run_tool(incoming: Incoming, caller: Caller, request: BaseModel) -> d
     guard = incoming.guard
     match request:
         case HelpRequest():
-            if (signal := await agent_signals.ask_for_help(guard, caller, request)) is None:
+            if (signal := await guard.apply(caller, ask_for_help, request)) is None:
                 return {"run_id": caller.run, "signal_id": None, "next_step": "Carry on."}
             step = _AFTER_ASKING if signal.stops else "A person has been told. Carry on."
-            return agent_signals.agents_view(signal) | {"next_step": step}
+            return agents_view(signal) | {"next_step": step}
         case PlanRequest():
-            return await agent_runs.declare_plan(guard, caller, request)
+            return await guard.apply(caller, put_plan, request)
     assert isinstance(request, RunStatus)
-    reading = agent_runs.read_run(guard, caller, request.wait, until_decided=True)
+    reading = guard.read_run(caller, request.wait, until_decided=True)
     return await unless_gone(incoming, reading)
 
 

@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from proxy import listening
+from proxy.listening.connection import Connection
 from proxy.server.receipts import Receipts, Spawn
 from proxy.server.refusals import refusal_for, render
 
 
-class Connection(listening.Connection):
+class AgentConnection(Connection):
     def __init__(self, server: web.Server) -> None:
         super().__init__(server, lambda error: render(refusal_for(error)), decompress=False)
         self.hung_up: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -48,5 +48,5 @@ class Server(web.Server):
     def __init__(self, handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:
         super().__init__(handle, handler_cancellation=False)
 
-    def __call__(self) -> Connection:
-        return Connection(self)
+    def __call__(self) -> AgentConnection:
+        return AgentConnection(self)

@@ -5,25 +5,27 @@ from typing import cast
 
 from aiohttp import web
 
-from proxy.guard.tools.tool_calls import ToolCall
-from proxy.server.connection import Connection
+from proxy.guard import ToolReservation
+from proxy.server.connection import AgentConnection
 from proxy.server.incoming import Incoming
 
 
 async def deliver(
-    incoming: Incoming, write: Callable[[], Awaitable[object]], calls: Iterable[ToolCall]
+    incoming: Incoming,
+    write: Callable[[], Awaitable[object]],
+    reservations: Iterable[ToolReservation],
 ) -> bool:
-    """`write` sends the answers to `calls`. False if the agent had left."""
+    """`write` sends the answers to `reservations`. False if the agent had left."""
     try:
         if not incoming.gone:
             await write()
     except ConnectionError:
         incoming.abort()
-    return confirm(incoming, calls)
+    return confirm(incoming, reservations)
 
 
-def confirm(incoming: Incoming, calls: Iterable[ToolCall]) -> bool:
-    """The answers to `calls` have just been written. False if the agent had left.
+def confirm(incoming: Incoming, reservations: Iterable[ToolReservation]) -> bool:
+    """The answers to `reservations` have just been written. False if the agent had left.
 
     They count as delivered at once, so that a deliberate second equal write never waits. If the
     connection then shows that they were not read, the guard takes that back.
@@ -31,14 +33,16 @@ def confirm(incoming: Incoming, calls: Iterable[ToolCall]) -> bool:
     if incoming.gone:
         return False
     request = incoming.request
-    for call in calls:
-        if take_back := call.delivered():
-            cast(Connection, request.protocol).watch(request, take_back, incoming.guard.spawn)
+    for reservation in reservations:
+        if take_back := reservation.delivered():
+            cast(AgentConnection, request.protocol).watch(
+                request, take_back, incoming.guard.tasks.spawn
+            )
     return True
 
 
 async def deliver_whole(
-    incoming: Incoming, response: web.Response, calls: Iterable[ToolCall]
+    incoming: Incoming, response: web.Response, reservations: Iterable[ToolReservation]
 ) -> bool:
     async def write() -> None:
         if incoming.draining.done():
@@ -46,4 +50,4 @@ async def deliver_whole(
         await response.prepare(incoming.request)
         await response.write_eof()
 
-    return await deliver(incoming, write, calls)
+    return await deliver(incoming, write, reservations)

@@ -2,8 +2,8 @@
 
 from aiohttp import web
 
-from proxy.guard.answers import probe
-from proxy.guard.guard import Guard
+from proxy.guard import Guard
+from proxy.listening.responses import probe
 
 
 async def answer_probe(guard: Guard, path: str, *, draining: bool) -> web.Response:

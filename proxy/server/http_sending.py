@@ -10,12 +10,12 @@ from proxy.core.routes import (
     HttpReply,
     HttpRequest,
     Lookup,
-    Verdict,
+    Outcome,
     classify_http,
     classify_transport,
     read_lookup,
 )
-from proxy.guard.tools.attempts import Found
+from proxy.core.routes.lookups import LookupResult
 from proxy.server.fields import joined
 from proxy.server.incoming import Incoming
 from proxy.server.uploads import INLINE_BYTES, Upload
@@ -34,7 +34,7 @@ _OF_THE_WRITE = ("content-", "if-", "idempotency-", "x-http-method", "x-method-"
 
 @dataclass(slots=True)
 class Result:
-    verdict: Verdict
+    outcome: Outcome
     reply: Reply | UpstreamFailed
     start: bytes = b""  # as much of the body as was read, still in its coding
     decoded: bytes = b""
@@ -67,12 +67,12 @@ async def send_read(incoming: Incoming, request: HttpRequest, upload: Upload, wa
     deadline = loop.time() + wait.seconds
     result = await send_once(incoming, request, upload)
     for number in range(wait.attempts):
-        verdict, reply = result.verdict, result.reply
+        outcome, reply = result.outcome, result.reply
         # A 202 is a `wait` too, but sending it again would start the work again.
-        if verdict.route != "wait" or not verdict.failure:
+        if outcome.route != "wait" or not outcome.failure:
             break
         backoff = FIRST_BACKOFF_SECONDS * 2 ** min(number, 5)
-        pause = (verdict.retry_after or 0) + random.uniform(backoff / 2, backoff)
+        pause = (outcome.retry_after or 0) + random.uniform(backoff / 2, backoff)
         if loop.time() + pause >= deadline or (isinstance(reply, Reply) and not reply.ended):
             break
         ends = (incoming.hung_up, incoming.draining)
@@ -87,7 +87,7 @@ async def send_read(incoming: Incoming, request: HttpRequest, upload: Upload, wa
     return result
 
 
-async def look_up(incoming: Incoming, lookup: Lookup) -> Found:
+async def look_up(incoming: Incoming, lookup: Lookup) -> LookupResult:
     headers = incoming.headers.copy()
     for name in incoming.headers:
         if name.lower().startswith(_OF_THE_WRITE):
@@ -123,8 +123,8 @@ async def _start_of(reply: Reply, writes: bool) -> bytes:
 
 def _classified(incoming: Incoming, request: HttpRequest, reply: Reply, start: bytes) -> Result:
     read = _decoded(reply, start)
-    verdict = classify_http(request, read, incoming.target.contract, incoming.guard.clock())
-    return Result(verdict, reply, start, read.body, read.whole)
+    outcome = classify_http(request, read, incoming.target.contract, incoming.guard.clock())
+    return Result(outcome, reply, start, read.body, read.whole)
 
 
 def _decoded(reply: Reply, start: bytes) -> HttpReply:

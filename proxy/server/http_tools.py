@@ -9,12 +9,14 @@ from typing import Any
 from aiohttp import web
 from multidict import CIMultiDict
 
+from proxy.core.call import Call
 from proxy.core.errors import BadInput
 from proxy.core.json import parse_exact
-from proxy.core.problems import MEDIA_TYPE, URN
-from proxy.core.routes import idempotency_key, lookup_for
-from proxy.guard.tools.attempts import Answer, Attempt, Report
-from proxy.guard.tools.tool_calls import ToolCall
+from proxy.core.problems import MEDIA_TYPE, URN, mayday_headers
+from proxy.core.recoveries import OutcomeReport
+from proxy.core.routes import HttpRequest, lookup_for
+from proxy.core.tools.late_answers import StoredResponse
+from proxy.guard import ToolReservation
 from proxy.server.delivery import confirm, deliver_whole
 from proxy.server.fields import OF_THE_BODY, joined
 from proxy.server.http_sending import Result, look_up, send_once, send_read
@@ -22,27 +24,28 @@ from proxy.server.incoming import Incoming
 from proxy.server.refusals import render, unanswered
 from proxy.server.uploads import Upload
 from proxy.server.upstream import Reply, UpstreamFailed
-from proxy.wire.http import ToolRequest, plain_path, read_request
+from proxy.wire.http import read_request
 from proxy.wire.http_bodies import Body
 
 
 async def handle_http_tool(incoming: Incoming) -> web.StreamResponse:
     with closing(Upload(incoming)) as upload:
-        request = _read(incoming, await upload.take())
-        attempt = _attempt(incoming, request)
-        async with await ToolCall.begin(incoming.guard, incoming.caller, attempt) as call:
-            if call.late_answer:
-                return await _deliver(incoming, call, _replayed(call, call.late_answer))
-            request.http.writes = call.effect == "write"
-            if request.http.writes or call.rules.mode == "shadow":
-                result = await send_once(incoming, request.http, upload)
+        call, request = _read(incoming, await upload.take())
+        declared = lookup_for(incoming.target.contract, request) if call.has_lookup else None
+        lookup = partial(look_up, incoming, declared) if declared else None
+        async with await incoming.guard.reserve_tool(incoming.caller, call, lookup) as reservation:
+            if answer := reservation.late_answer:
+                return await _deliver(incoming, reservation, _replayed(reservation, answer))
+            request.writes = reservation.is_write
+            if request.writes or reservation.rules.mode == "shadow":
+                result = await send_once(incoming, request, upload)
             else:
-                result = await send_read(incoming, request.http, upload, call.rules.wait)
+                result = await send_read(incoming, request, upload, reservation.rules.wait)
             with closing(result):
-                return await _finish(incoming, call, result)
+                return await _finish(incoming, reservation, result)
 
 
-def _read(incoming: Incoming, body: Body) -> ToolRequest:
+def _read(incoming: Incoming, body: Body) -> tuple[Call, HttpRequest]:
     target = incoming.target
     return read_request(
         target.name,
@@ -57,56 +60,48 @@ def _read(incoming: Incoming, body: Body) -> ToolRequest:
     )
 
 
-def _attempt(incoming: Incoming, request: ToolRequest) -> Attempt:
-    contract = incoming.target.contract
-    lookup = lookup_for(contract, request.http)
-    return Attempt(
-        use=request.use,
-        upstream=incoming.target.name,
-        tool=request.group,
-        identity=request.identity,
-        former_identity=request.former_identity,
-        path=plain_path(request.http.path),
-        credentials=request.credentials,
-        idempotency_key=idempotency_key(contract, request.http),
-        lookup=partial(look_up, incoming, lookup) if lookup else None,
-    )
-
-
-async def _finish(incoming: Incoming, call: ToolCall, result: Result) -> web.StreamResponse:
+async def _finish(
+    incoming: Incoming, reservation: ToolReservation, result: Result
+) -> web.StreamResponse:
     reply = result.reply
-    report = await call.finish(result.verdict, result.decoded.decode(errors="replace"))
+    report = await reservation.finish(result.outcome, result.decoded.decode(errors="replace"))
     if isinstance(reply, UpstreamFailed):
-        return await _deliver(incoming, call, render(unanswered(reply, report, "request")))
+        return await _deliver(incoming, reservation, render(unanswered(reply, report, "request")))
     fields = _fields(report)
     if not reply.ended:
-        return await _stream(incoming, call, reply, fields, result.start)
+        return await _stream(incoming, reservation, reply, fields, result.start)
     body = result.start
     if _wants_advice(incoming, result, reply, report):
         body = _advice(result, reply, report)
         fields["Content-Type"] = MEDIA_TYPE
         for name in OF_THE_BODY:
             reply.headers.popall(name, None)
-    return await _deliver(incoming, call, incoming.answer(reply, body, fields))
+    return await _deliver(incoming, reservation, incoming.answer(reply, body, fields))
 
 
-async def _deliver(incoming: Incoming, call: ToolCall, response: web.Response) -> web.Response:
-    if call.effect == "write":  # the fields are taken before those of this connection are added
+async def _deliver(
+    incoming: Incoming, reservation: ToolReservation, response: web.Response
+) -> web.Response:
+    if reservation.is_write:  # the fields are taken before those of this connection are added
         headers = [(str(name), _storable(value)) for name, value in response.headers.items()]
         body = response.body if isinstance(response.body, bytes) else b""
-        call.undelivered(Answer(response.status, headers, body))
-    await deliver_whole(incoming, response, [call])
+        reservation.keep_answer(StoredResponse(response.status, headers, body))
+    await deliver_whole(incoming, response, [reservation])
     return response
 
 
 async def _stream(
-    incoming: Incoming, call: ToolCall, reply: Reply, fields: dict[str, str], start: bytes
+    incoming: Incoming,
+    reservation: ToolReservation,
+    reply: Reply,
+    fields: dict[str, str],
+    start: bytes,
 ) -> web.StreamResponse:
     """Too long to keep for a repeat: a write whose answer doesn't all arrive stays unknown."""
-    writes = call.effect == "write"
+    writes = reservation.is_write
     response = await incoming.relay(reply, fields, start, outlast=writes)
-    call.undelivered(None)
-    if not writes or confirm(incoming, [call]):
+    reservation.keep_answer(None)
+    if not writes or confirm(incoming, [reservation]):
         return response
     with suppress(UpstreamFailed, TimeoutError):  # to hang up might cancel the write
         async with asyncio.timeout(incoming.target.silence):
@@ -119,32 +114,28 @@ def _storable(value: str) -> str:
     return value.encode(errors="ignore").decode()
 
 
-def _replayed(call: ToolCall, answer: Answer) -> web.Response:
+def _replayed(reservation: ToolReservation, answer: StoredResponse) -> web.Response:
     headers = CIMultiDict(answer.headers)
     headers.popall("Mayday-Signal", None)
-    headers.update({"Mayday-Run": call.run_id, "Mayday-Replayed": "true"})
-    if call.signal_id:
-        headers["Mayday-Signal"] = call.signal_id
+    headers.update(reservation.headers(None))
     return web.Response(status=answer.status, headers=headers, body=answer.body)
 
 
-def _fields(report: Report) -> dict[str, str]:
-    fields = {"Mayday-Run": report.run_id, "Mayday-Route": report.route}
-    if report.signal_id:
-        fields["Mayday-Signal"] = report.signal_id
+def _fields(report: OutcomeReport) -> dict[str, str]:
+    fields = mayday_headers(report.run_id, report.route, report.signal_id)
     if report.route != "ok":  # it may quote the upstream, so it is made fit for a header
         fields["Mayday-Next-Step"] = report.next_step[:1000].encode("unicode_escape").decode()
     return fields
 
 
-def _wants_advice(incoming: Incoming, result: Result, reply: Reply, report: Report) -> bool:
+def _wants_advice(incoming: Incoming, result: Result, reply: Reply, report: OutcomeReport) -> bool:
     if incoming.target.upstream.advice != "body" or report.route == "ok" or not result.whole:
         return False
     fixed = incoming.method == "HEAD" or "no-transform" in reply.headers.get("Cache-Control", "")
-    return not fixed and (reply.status >= 400 or result.verdict.failure)
+    return not fixed and (reply.status >= 400 or result.outcome.failure)
 
 
-def _advice(result: Result, reply: Reply, report: Report) -> bytes:
+def _advice(result: Result, reply: Reply, report: OutcomeReport) -> bytes:
     body: Any
     try:
         body = parse_exact(result.decoded)
@@ -154,12 +145,12 @@ def _advice(result: Result, reply: Reply, report: Report) -> bytes:
         "type": f"{URN}tool-failed",
         "title": "Tool failed",
         "status": reply.status,
-        "detail": result.verdict.why,
+        "detail": result.outcome.why,
         "route": report.route,
         "run_id": report.run_id,
         "signal_id": report.signal_id,
         "next_step": report.next_step,
-        "fields": result.verdict.fields,
+        "fields": result.outcome.fields,
         "recovery": report.recovery,
         "upstream_body": body,
     }

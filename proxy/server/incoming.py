@@ -10,10 +10,10 @@ from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 
 from proxy.config.policy import Policy
+from proxy.core.caller import Caller
 from proxy.core.errors import BadInput, TooLarge
 from proxy.core.json import count_values
-from proxy.guard.callers import Caller
-from proxy.guard.guard import Guard
+from proxy.guard import Guard
 from proxy.server.room import BYTES_PER_VALUE, LARGE, Room
 from proxy.server.upstream import Client, Reply, Target, UpstreamFailed
 from proxy.wire.codings import decode

@@ -14,10 +14,10 @@ from proxy.config.policy import Policy
 from proxy.core.hosts import HostAllowlist
 from proxy.core.problems import Refusal
 from proxy.core.redaction import set_request_secrets
-from proxy.guard.answers import PROBES
-from proxy.guard.guard import Guard
-from proxy.listening import drain
-from proxy.server.connection import Connection, Server
+from proxy.guard import Guard
+from proxy.listening.connection import drain
+from proxy.listening.responses import PROBES
+from proxy.server.connection import AgentConnection, Server
 from proxy.server.fields import VIA, request_fields
 from proxy.server.health import answer_probe
 from proxy.server.incoming import Incoming
@@ -138,7 +138,7 @@ class Listener:
             address.raw_path,
             query,
             onward,
-            cast(Connection, request.protocol).hung_up,
+            cast(AgentConnection, request.protocol).hung_up,
             self._draining,
         )
 

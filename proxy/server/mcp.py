@@ -7,10 +7,9 @@ from typing import Any
 from aiohttp import web
 
 from proxy.core.errors import BadInput, TooLarge
-from proxy.core.problems import Refusal
+from proxy.core.problems import Refusal, mayday_headers
 from proxy.core.routes import HttpReply, HttpRequest, classify_http
-from proxy.core.runs import SHARED
-from proxy.guard.tools.mcp_others import admit_others
+from proxy.core.run import SHARED
 from proxy.server.agent_input import unless_gone
 from proxy.server.delivery import deliver_whole
 from proxy.server.fields import OF_THE_BODY, joined
@@ -33,7 +32,9 @@ async def handle_mcp(incoming: Incoming) -> web.StreamResponse:
     if incoming.method != "POST" and not body:
         _check_method(incoming)
         winds_up = incoming.method == "DELETE" or Exchange.resumed_by(incoming) is not None
-        fields = await _admit_others(incoming, even_closed=winds_up)
+        fields = await incoming.guard.admit_mcp_message(
+            incoming.caller, incoming.target.name, even_closed=winds_up
+        )
         return await _pass(incoming, body, fields, None)
     try:
         await incoming.weigh(content := await incoming.content())
@@ -44,11 +45,13 @@ async def handle_mcp(incoming: Incoming) -> web.StreamResponse:
     except mcp.Invalid as fault:
         return invalid(fault)
     methods = posted.methods
-    fields, closed = {"Mayday-Run": incoming.caller.run or SHARED}, None
+    fields, closed = mayday_headers(incoming.caller.run or SHARED), None
     if methods != {"tools/call"}:
         try:
             winds_up = all(map(mcp.is_ending, posted.messages))
-            fields = await _admit_others(incoming, even_closed=winds_up)
+            fields = await incoming.guard.admit_mcp_message(
+                incoming.caller, incoming.target.name, even_closed=winds_up
+            )
         except Refusal as refusal:
             closed = refusal.with_traceback(None)
     if not (closed or methods & {"tools/call", "tools/list"}):
@@ -77,13 +80,6 @@ def _check_method(incoming: Incoming) -> None:
         raise Refusal("method-not-allowed", detail)
 
 
-async def _admit_others(incoming: Incoming, *, even_closed: bool) -> dict[str, str]:
-    run_id, signal_id = await admit_others(
-        incoming.guard, incoming.caller, incoming.target.name, even_closed=even_closed
-    )
-    return {"Mayday-Run": run_id} | ({"Mayday-Signal": signal_id} if signal_id else {})
-
-
 async def _pass(
     incoming: Incoming, body: bytes, fields: dict[str, str], posted: mcp.Posted | None
 ) -> web.StreamResponse:
@@ -103,7 +99,7 @@ async def _pass(
 
 def _route_field(result: Result) -> dict[str, str]:
     """In MCP a 202 means that all is done, and not that work goes on."""
-    return {"Mayday-Route": result.verdict.route if result.verdict.failure else "ok"}
+    return {"Mayday-Route": result.outcome.route if result.outcome.failure else "ok"}
 
 
 async def _forward(
@@ -132,9 +128,9 @@ async def _send(incoming: Incoming, exchange: Exchange, posted: mcp.Posted, body
     upload, calls = Upload.of(incoming, body), exchange.unanswered
     if request.writes:
         return await send_once(incoming, request, upload)
-    if calls and not posted.is_batch and calls[0].rules.mode == "enforce":
+    if calls and not posted.is_batch and calls[0].reservation.rules.mode == "enforce":
         return await unless_gone(
-            incoming, send_read(incoming, request, upload, calls[0].rules.wait)
+            incoming, send_read(incoming, request, upload, calls[0].reservation.rules.wait)
         )
     return await unless_gone(incoming, send_once(incoming, request, upload))
 
@@ -169,13 +165,13 @@ async def _route_by_http(
     """The request failed as a whole, so the reply speaks for each of its calls."""
     start, whole = decode_start(body, reply.coding, CLASSIFIED_BYTES)
     for call in exchange.unanswered:
-        verdict = classify_http(
+        outcome = classify_http(
             _as_http(incoming, posted, writes=call.writes),
             HttpReply(reply.status, joined(reply.headers), start, whole),
             incoming.target.contract,
             incoming.guard.clock(),
         )
-        await call.ended_by(verdict, verdict.message or start.decode(errors="replace"))
+        await call.ended_by(outcome, outcome.message or start.decode(errors="replace"))
 
 
 async def _answer_alone(
@@ -195,7 +191,7 @@ async def _deliver(
     incoming: Incoming, exchange: Exchange, response: web.Response, *, whole: bool = True
 ) -> web.Response:
     calls = exchange.calls.values()
-    if await deliver_whole(incoming, response, [one.call for one in calls if whole]):
+    if await deliver_whole(incoming, response, [one.reservation for one in calls if whole]):
         for one in calls:
             await one.close()
     return response

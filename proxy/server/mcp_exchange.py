@@ -8,9 +8,8 @@ from typing import Any
 from proxy.core.errors import BadInput, TooLarge
 from proxy.core.json import parse_exact
 from proxy.core.problems import Refusal
-from proxy.guard.tools.catalog import learn_tools
 from proxy.server.incoming import Incoming
-from proxy.server.mcp_calls import McpCall
+from proxy.server.mcp_calls import McpCallHandler
 from proxy.server.mcp_replies import fields_of, refused, refused_other
 from proxy.server.refusals import refusal_for
 from proxy.server.upstream import UpstreamFailed
@@ -39,7 +38,7 @@ class Unreadable(UpstreamFailed):
 
 class Exchange:
     def __init__(self, incoming: Incoming, closed: Refusal | None = None) -> None:
-        self.calls: dict[mcp.Id, McpCall] = {}
+        self.calls: dict[mcp.Id, McpCallHandler] = {}
         self.lists: set[mcp.Id] = set()
         self.answers: list[mcp.Message] = []  # Mayday's own
         self.readers = 0
@@ -57,7 +56,7 @@ class Exchange:
         return bool(self._marks)
 
     @property
-    def unanswered(self) -> list[McpCall]:
+    def unanswered(self) -> list[McpCallHandler]:
         return [call for call in self.calls.values() if not (call.report or call.is_over)]
 
     @property
@@ -66,10 +65,10 @@ class Exchange:
 
     async def admit(self, message: mcp.Message) -> bool:
         """Whether it goes upstream. If not, Mayday's answer to it is in `answers`."""
-        if (request := mcp.tool_request(message)) is None:
+        if (request := mcp.call_message(message)) is None:
             return self._admit_other(message)
         try:
-            call = self.calls[request.id] = await McpCall.begin(self._incoming, request)
+            call = self.calls[request.id] = await McpCallHandler.begin(self._incoming, request)
         except (Refusal, StoreUnavailable) as error:
             self._refusal = refusal_for(error).with_traceback(None)  # which would be a cycle
             self.answers.append(refused(request.id, self._refusal))
@@ -89,7 +88,7 @@ class Exchange:
                 pass  # unlike a request, an answer may repeat a key
         return mcp.read_reply(data)
 
-    async def hear(self, document: Any) -> tuple[list[McpCall], bool]:
+    async def hear(self, document: Any) -> tuple[list[McpCallHandler], bool]:
         """The calls that the server's message answers, and whether it has been added to."""
         heard, changed = [], False
         for response in mcp.responses_in(document):
@@ -124,7 +123,7 @@ class Exchange:
     async def end(self) -> None:
         """The POST is over. What it leaves open ends now, unless the client can resume it."""
         if self.can_resume and self._is_open:
-            self._incoming.guard.spawn(self._await_resuming())
+            self._incoming.guard.tasks.spawn(self._await_resuming())
         else:
             await self._close()
 
@@ -166,7 +165,9 @@ class Exchange:
         if isinstance(tools, list):
             with suppress(StoreUnavailable):  # until the next list, its names will have to do
                 incoming = self._incoming
-                await learn_tools(incoming.guard, incoming.caller, incoming.target.name, tools)
+                await incoming.guard.learn_tools(
+                    incoming.caller.tenant, incoming.target.name, tools
+                )
 
 
 def _mark(incoming: Incoming, event_id: bytes) -> Mark:

@@ -10,7 +10,7 @@ from aiohttp import web
 from proxy.core.errors import BadInput
 from proxy.server.delivery import deliver
 from proxy.server.incoming import Incoming
-from proxy.server.mcp_calls import McpCall
+from proxy.server.mcp_calls import McpCallHandler
 from proxy.server.mcp_exchange import Exchange, Unreadable
 from proxy.server.upstream import Reply, UpstreamFailed
 from proxy.wire import mcp
@@ -27,7 +27,7 @@ class EventRelay:
         self._exchange = exchange
         self._give_up_at = inf
         self._splitter = sse.EventSplitter(incoming.policy.limits.event_bytes)
-        self._held: tuple[bytes, list[McpCall]] = (b"", [])
+        self._held: tuple[bytes, list[McpCallHandler]] = (b"", [])
         self._response = web.StreamResponse(
             status=reply.status, reason=reply.reason, headers=reply.headers
         )
@@ -106,7 +106,9 @@ class EventRelay:
         else:
             await self._send(data, heard)
 
-    async def _send(self, data: bytes, answered: list[McpCall], *, ends: bool = False) -> None:
+    async def _send(
+        self, data: bytes, answered: list[McpCallHandler], *, ends: bool = False
+    ) -> None:
         data, answered = self._held[0] + data, self._held[1] + answered
         self._held, response = (b"", []), self._response
 
@@ -117,7 +119,7 @@ class EventRelay:
             if data:
                 await (response.write_eof(data) if ends else response.write(data))
 
-        if await deliver(self._incoming, write, [one.call for one in answered]):
+        if await deliver(self._incoming, write, [one.reservation for one in answered]):
             for one in answered:
                 await one.close()
 

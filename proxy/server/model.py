@@ -8,13 +8,14 @@ from urllib.parse import parse_qsl
 
 from aiohttp import web
 
+from proxy.core.conversation import ModelRequest, Usage
 from proxy.core.errors import BadInput
 from proxy.core.json import parse
+from proxy.core.model.call import ModelCall
 from proxy.core.redaction import excerpt
-from proxy.guard.model.stored_replies import holds_withheld_call
-from proxy.guard.model.turns import ModelTurn
+from proxy.guard import ModelReservation, queries
 from proxy.server.incoming import Incoming
-from proxy.server.model_call import ModelCall
+from proxy.server.model_call import ModelCallHandler
 from proxy.server.model_failures import (
     answer_error,
     destination,
@@ -26,7 +27,6 @@ from proxy.server.upstream import UpstreamFailed
 from proxy.store.protocol import StoreUnavailable
 from proxy.wire.codings import decode
 from proxy.wire.registry import Endpoint, endpoint_of, metered_usage
-from proxy.wire.types import ModelRequest
 
 
 async def handle_model(incoming: Incoming) -> web.StreamResponse:
@@ -48,32 +48,33 @@ async def handle_model(incoming: Incoming) -> web.StreamResponse:
         request = await incoming.guard.request_cache.read(
             format, incoming.path, query, body, incoming.weigh
         )
-    turn = ModelTurn(
-        incoming.guard,
-        incoming.caller,
-        incoming.target.name,
+    call = ModelCall(
         request,
+        incoming.target.name,
         kind="fetch" if endpoint.kind == "fetch" else "generate",
-        format=format,
         body=body,
         fetches=endpoint.reply_id,
+        is_stored=format.is_stored(request),
         is_retry=incoming.headers.get("x-stainless-retry-count", "0") != "0",
         destination=partial(destination, incoming),
     )
-    return await ModelCall(incoming, format, turn, body).answer()
+    reservation = incoming.guard.reserve_model(incoming.caller, call)
+    return await ModelCallHandler(incoming, format, reservation, body).answer()
 
 
 async def _pass_harmless(incoming: Incoming, listed: str | None) -> web.StreamResponse:
     caller = incoming.caller
-    turn = ModelTurn(
-        incoming.guard, caller, incoming.target.name, ModelRequest(document=None), kind="fetch"
-    )
+    call = ModelCall(ModelRequest(document=None), incoming.target.name, "fetch")
+    reservation = incoming.guard.reserve_model(caller, call)
     if caller.run or caller.conversation:  # nothing of a closed run is forwarded
         with suppress(StoreUnavailable):
-            async with turn:
-                await turn.admit()
-    is_strict = not may_be_unjudged(incoming, turn)
-    if listed and is_strict and await holds_withheld_call(incoming.guard, caller.tenant, listed):
+            await reservation.admit()
+    is_strict = not may_be_unjudged(incoming, reservation)
+    if (
+        listed
+        and is_strict
+        and await queries.holds_withheld_call(incoming.guard, caller.tenant, listed)
+    ):
         raise unjudged(incoming, "The conversation's items end in a call that was withheld.")
 
     async def upload() -> AsyncIterator[bytes]:
@@ -84,13 +85,13 @@ async def _pass_harmless(incoming: Incoming, listed: str | None) -> web.StreamRe
     body = await incoming.body() if incoming.request.content.is_eof() else upload()
     with await incoming.send(body, {"Content-Length": length}) as reply:
         if reply.status >= 300:
-            return await answer_error(incoming, None, turn, reply, recorded=False)
-        return await incoming.relay(reply, turn.headers("ok"))
+            return await answer_error(incoming, None, reservation, reply, recorded=False)
+        return await incoming.relay(reply, reservation.headers("ok"))
 
 
 async def _pass_metered(incoming: Incoming, *, is_unjudged: bool) -> web.StreamResponse:
-    def check(turn: ModelTurn, *, in_shadow: bool = False) -> None:
-        if is_unjudged and not (in_shadow or may_be_unjudged(incoming, turn)):
+    def check(reservation: ModelReservation, *, in_shadow: bool = False) -> None:
+        if is_unjudged and not (in_shadow or may_be_unjudged(incoming, reservation)):
             what = f"{excerpt(incoming.method, 20)} {excerpt(incoming.path or '/', 200)}"
             raise unjudged(incoming, f"{what} may generate tool calls that Mayday can't read.")
 
@@ -100,29 +101,30 @@ async def _pass_metered(incoming: Incoming, *, is_unjudged: bool) -> web.StreamR
     request = ModelRequest(document=None, model=await asyncio.to_thread(_model_in, content))
     target, limits = incoming.target, incoming.policy.limits
     body = await incoming.body()
-    turn = ModelTurn(
-        incoming.guard, incoming.caller, target.name, request, kind="metered", body=content
-    )
+    call = ModelCall(request, target.name, "metered", content)
+    reservation = incoming.guard.reserve_model(incoming.caller, call)
     named = incoming.policy.rules_for(incoming.caller.tenant, incoming.caller.workflow)
-    check(turn, in_shadow=named.mode == "shadow")  # whether the run agrees shows on admission
-    async with turn:
-        await turn.admit()
-        check(turn)
+    check(
+        reservation, in_shadow=named.mode == "shadow"
+    )  # whether the run agrees shows on admission
+    async with reservation:
+        await reservation.admit()
+        check(reservation)
         try:
             with await incoming.send(body) as reply:
                 if reply.status >= 300:
-                    return await answer_error(incoming, None, turn, reply)
+                    return await answer_error(incoming, None, reservation, reply)
                 if reply.media_type != "application/json":
-                    return await incoming.relay(reply, turn.headers("ok"))
+                    return await incoming.relay(reply, reservation.headers("ok"))
                 start = await reply.start(limits.body_bytes)
                 with suppress(BadInput):
                     document = await asyncio.to_thread(
                         lambda: parse(decode(start, reply.coding, limits.decompressed_bytes))
                     )
-                    turn.metered(metered_usage(document))
-                return await incoming.relay(reply, turn.headers("ok"), start)
+                    reservation.charge(metered_usage(document) or Usage())
+                return await incoming.relay(reply, reservation.headers("ok"), start)
         except UpstreamFailed as failure:
-            raise await no_reply(turn, failure) from None
+            raise await no_reply(reservation, failure) from None
 
 
 def _model_in(content: bytes) -> str:

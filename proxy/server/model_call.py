@@ -7,13 +7,14 @@ from functools import partial
 
 from aiohttp import web
 
+from proxy.core.conversation import ModelRequest
 from proxy.core.errors import BadInput, TooLarge
 from proxy.core.history import carried_replies, is_midway
 from proxy.core.json import parse
+from proxy.core.model.replies import FinalAnswerWithheld
 from proxy.core.problems import Refusal
 from proxy.core.redaction import excerpt
-from proxy.guard.model.replies import Replaced
-from proxy.guard.model.turns import ModelTurn
+from proxy.guard import ModelReservation
 from proxy.server import model_failures as failures
 from proxy.server.incoming import Incoming
 from proxy.server.model_stream import ClientStream
@@ -22,7 +23,6 @@ from proxy.server.upstream import Reply, UpstreamFailed
 from proxy.store.protocol import StoreUnavailable
 from proxy.wire.codings import decode
 from proxy.wire.format import Format
-from proxy.wire.types import ModelRequest
 
 _STOPS = ("run-paused", "run-closed", "approval-required", "call-rejected", "budget-exhausted")
 _NAME_THE_RUN = (
@@ -31,26 +31,30 @@ _NAME_THE_RUN = (
 )
 
 
-class ModelCall:
-    def __init__(self, incoming: Incoming, format: Format, turn: ModelTurn, body: bytes) -> None:
+class ModelCallHandler:
+    def __init__(
+        self, incoming: Incoming, format: Format, reservation: ModelReservation, body: bytes
+    ) -> None:
         self._incoming = incoming
         self._format = format
-        self._turn = turn
+        self._reservation = reservation
         self._body = body
-        self._client = ClientStream(incoming, format, turn) if turn.request.stream else None
+        self._client = (
+            ClientStream(incoming, format, reservation) if reservation.request.stream else None
+        )
 
     async def answer(self) -> web.StreamResponse:
-        turn = self._turn
+        reservation = self._reservation
         try:
-            async with turn:
-                await self._once_allowed(turn.admit)
+            async with reservation:
+                await self._once_allowed(reservation.admit)
                 try:
                     with await self._send() as reply:
                         return await self._relay(reply)
                 except UpstreamFailed as failure:
                     if self._incoming.gone:
                         raise ConnectionResetError from None
-                    raise await failures.no_reply(turn, failure) from None
+                    raise await failures.no_reply(reservation, failure) from None
         except (Refusal, BadInput, StoreUnavailable) as error:
             return await self._refuse(refusal_for(error))
         except ConnectionError:
@@ -58,41 +62,43 @@ class ModelCall:
             return web.Response(status=499)  # for the log alone: the agent has left
 
     async def _send(self) -> Reply:
-        incoming, turn, format = self._incoming, self._turn, self._format
+        incoming, reservation, format = self._incoming, self._reservation, self._format
         body = self._body
-        if turn.request.document:
-            if turn.model:
-                body = format.with_model(turn.request, body, turn.model)
-                incoming.raw_path = format.path_with_model(incoming.raw_path, turn.model)
-            body = format.with_repair(turn.request, body, turn.repair)
+        if reservation.request.document:
+            if reservation.call.model:
+                body = format.with_model(reservation.request, body, reservation.call.model)
+                incoming.raw_path = format.path_with_model(
+                    incoming.raw_path, reservation.call.model
+                )
+            body = format.with_repair(reservation.request, body, reservation.repair)
             if incoming.target.upstream.ask_for_usage:
-                body = format.ask_for_usage(turn.request, body)
-        turn.sending()
+                body = format.ask_for_usage(reservation.request, body)
+        reservation.sending()
         if body is self._body:
             return await incoming.send(await incoming.body())
         return await incoming.send(body, {"Content-Encoding": None})
 
     async def _relay(self, reply: Reply) -> web.StreamResponse:
-        incoming, turn, client = self._incoming, self._turn, self._client
+        incoming, reservation, client = self._incoming, self._reservation, self._client
         if reply.status >= 300:
             if not (client and client.begun):
-                return await failures.answer_error(incoming, self._format, turn, reply)
-            verdict, _ = await failures.note_error(incoming, self._format, turn, reply)
-            detail = f"The upstream answered {reply.status}: {excerpt(verdict.message, 300)}"
-            raise Refusal("upstream-failed", detail, route=verdict.route)
+                return await failures.answer_error(incoming, self._format, reservation, reply)
+            outcome, _ = await failures.note_error(incoming, self._format, reservation, reply)
+            detail = f"The upstream answered {reply.status}: {excerpt(outcome.message, 300)}"
+            raise Refusal("upstream-failed", detail, route=outcome.route)
         try:
             if await self._is_stream(reply):
-                self._client = client or ClientStream(incoming, self._format, turn)
+                self._client = client or ClientStream(incoming, self._format, reservation)
                 return await self._relay_stream(reply, self._client)
             return await self._relay_unstreamed(reply)
         except TooLarge as error:
             raise Refusal("upstream-failed", str(error), route="decide") from None
         except BadInput as error:
             cause = f"The model's reply can't be read. {excerpt(str(error), 300)}"
-            raise failures.unjudged(incoming, cause, turn.run_id, status=502) from None
+            raise failures.unjudged(incoming, cause, reservation.run_id, status=502) from None
 
     async def _is_stream(self, reply: Reply) -> bool:
-        request = self._turn.request
+        request = self._reservation.request
         is_stream = partial(
             self._format.framing(request).is_stream, reply.media_type, request.stream
         )
@@ -101,83 +107,93 @@ class ModelCall:
         return bool(is_stream(b"" if reply.coding else await reply.peek()))
 
     async def _relay_unstreamed(self, reply: Reply) -> web.StreamResponse:
-        incoming, turn, limits = self._incoming, self._turn, self._incoming.policy.limits
+        incoming, reservation, limits = (
+            self._incoming,
+            self._reservation,
+            self._incoming.policy.limits,
+        )
         body = await reply.start(limits.withheld_bytes)
         try:
             if len(body) > limits.withheld_bytes:
                 most = f"{limits.withheld_bytes:,} bytes (limits.withheld_bytes)"
                 raise TooLarge(f"The model's reply is over the limit of {most}.")
             content = decode(body, reply.coding, limits.decompressed_bytes)
-            await turn.heard(model_reply := self._format.read_reply(parse(content)))
+            await reservation.record_reply(model_reply := self._format.read_reply(parse(content)))
         except BadInput:
-            turn.unread()
-            if not failures.may_be_unjudged(incoming, turn):
+            reservation.charge(None)
+            if not failures.may_be_unjudged(incoming, reservation):
                 raise
-            return await incoming.relay(reply, turn.headers("ok"), body)
+            return await incoming.relay(reply, reservation.headers("ok"), body)
         if self._client and self._client.begun:
             raise Refusal("upstream-failed", "The upstream answered a stream's request unstreamed.")
         route = "ok"
         if model_reply.failed:
-            route = await failures.note_error_inside(incoming, self._format, turn, content)
+            route = await failures.note_error_inside(incoming, self._format, reservation, content)
         client, self._client = self._client, None  # keep-alives would spoil these bytes
         try:
-            await self._once_allowed(partial(turn.judge, text_shown=False))
+            await self._once_allowed(partial(reservation.judge, text_shown=False))
         finally:
             self._client = client
-        return incoming.answer(reply, body, turn.headers(route))
+        return incoming.answer(reply, body, reservation.headers(route))
 
     async def _relay_stream(self, reply: Reply, client: ClientStream) -> web.StreamResponse:
-        incoming, turn, buffer = self._incoming, self._turn, client.buffer
+        incoming, reservation, buffer = self._incoming, self._reservation, client.buffer
         try:
             with incoming.on_hang_up(reply.close):
-                lenient = failures.may_be_unjudged(incoming, turn)
+                lenient = failures.may_be_unjudged(incoming, reservation)
                 # In a task of its own, so that a chunk doesn't resume every caller above this one.
                 was_read = await asyncio.create_task(client.pump(reply, lenient=lenient))
             model_reply = buffer.end() if was_read else None
         except BaseException:
-            await turn.heard(buffer.reader.reply())
+            await reservation.record_reply(buffer.reader.reply())
             raise
-        await turn.heard(model_reply or buffer.reader.reply())
+        await reservation.record_reply(model_reply or buffer.reader.reply())
         if model_reply is None:
             return await client.end(b"")
-        if not (model_reply.finished or turn.request.background or turn.rules.mode == "shadow"):
+        if not (
+            model_reply.finished
+            or reservation.request.background
+            or reservation.rules.mode == "shadow"
+        ):
             raise UpstreamFailed(incoming.target.name, "http_response_incomplete")
         if model_reply.failed:
             error = buffer.reader.error_event
-            client.route = await failures.note_error_inside(incoming, self._format, turn, error)
+            client.route = await failures.note_error_inside(
+                incoming, self._format, reservation, error
+            )
         text_shown = client.begun and not client.buffers_text and bool(model_reply.text)
-        await self._once_allowed(partial(turn.judge, text_shown=text_shown))
+        await self._once_allowed(partial(reservation.judge, text_shown=text_shown))
         return await client.end(buffer.release())
 
     async def _once_allowed(self, ask: Callable[[], Awaitable[None]]) -> None:
         """Ask the guard, and under `on_blocked: hold` ask again after each decision."""
-        incoming, turn, began = self._incoming, self._turn, None
+        incoming, reservation, began = self._incoming, self._reservation, None
         while True:
             if incoming.gone:  # an approval must not be spent on nobody
                 raise ConnectionResetError
             try:
                 return await ask()
             except Refusal as refusal:
-                if not turn.can_hold(refusal):
+                if not reservation.can_hold(refusal):
                     raise
                 began = began or asyncio.get_running_loop().time()
-                if not await self._hold(refusal, began + turn.hold_seconds):
+                if not await self._hold(refusal, began + reservation.hold_seconds):
                     raise
 
     async def _hold(self, refusal: Refusal, until: float) -> bool:
         """True if something has changed, and False once the time is up."""
-        incoming, turn, client = self._incoming, self._turn, self._client
+        incoming, reservation, client = self._incoming, self._reservation, self._client
         changes, loop = incoming.guard.changes, asyncio.get_running_loop()
         if changes.holds >= (most := incoming.policy.limits.holds):
             refusal.detail += f" It wasn't held: {most:,} calls are held already (limits.holds)."
             return False
         changes.holds += 1
-        changed = asyncio.create_task(turn.changed())
+        changed = asyncio.create_task(reservation.changed())
         try:
             while (left := until - loop.time()) > 0 and not (changed.done() or incoming.gone):
                 if client:
                     await client.write(client.buffer.keep_alive())
-                interval = turn.rules.paused.keep_alive_seconds if client else 3600
+                interval = reservation.rules.paused.keep_alive_seconds if client else 3600
                 await asyncio.wait(
                     (changed, incoming.hung_up),
                     timeout=min(left, interval),
@@ -193,22 +209,27 @@ class ModelCall:
         return woken
 
     async def _refuse(self, refusal: Refusal) -> web.StreamResponse:
-        turn, client, format = self._turn, self._client, self._format
-        refusal.run_id = refusal.run_id or turn.run_id
-        turn.signal_id = refusal.signal_id or turn.signal_id
+        reservation, client, format = self._reservation, self._client, self._format
+        refusal.run_id = refusal.run_id or reservation.run_id
+        reservation.signal_id = refusal.signal_id or reservation.signal_id
         if client:
             client.route = refusal.route
         if self._takes_message(refusal):
             if client:
                 body, shown = client.buffer.message(refusal.safe_message)
             else:
-                body, shown = format.message_reply(turn.request, refusal.safe_message, turn.reply)
-            await turn.answered(shown)
+                body, shown = format.message_reply(
+                    reservation.request, refusal.safe_message, reservation.call.reply
+                )
+            repair = format.plan_repair(
+                reservation.request, reservation.call.reply, shown, reservation.repair
+            )
+            await reservation.record_substitute(shown, repair)
             if client:
                 return await client.end(body)
-            headers = turn.headers(refusal.route)
+            headers = reservation.headers(refusal.route)
             return web.Response(body=body, headers=headers, content_type="application/json")
-        if refusal.liftable and turn.inferred and _opens_a_run(turn.request):
+        if refusal.resumable and reservation.call.is_inferred and _opens_a_run(reservation.request):
             refusal.next_step = _NAME_THE_RUN
         problem = refusal.document(model=True)
         if client and client.begun:
@@ -218,12 +239,12 @@ class ModelCall:
         return web.Response(status=refusal.status(model=True), headers=refusal.headers(), body=body)
 
     def _takes_message(self, refusal: Refusal) -> bool:
-        turn = self._turn
-        if turn.request.forces_shape:
+        reservation = self._reservation
+        if reservation.request.forces_shape:
             return False
-        if isinstance(refusal, Replaced):  # an answer given as a call has a schema too
-            return not (turn.reply and turn.reply.calls)
-        return turn.rules.paused.on_blocked == "message" and refusal.kind in _STOPS
+        if isinstance(refusal, FinalAnswerWithheld):  # an answer given as a call has a schema too
+            return not (reservation.call.reply and reservation.call.reply.calls)
+        return reservation.rules.paused.on_blocked == "message" and refusal.kind in _STOPS
 
 
 def _opens_a_run(request: ModelRequest) -> bool:

@@ -11,12 +11,12 @@ from proxy.core.problems import Refusal
 from proxy.core.routes import (
     HttpReply,
     HttpRequest,
+    Outcome,
     Route,
-    Verdict,
     classify_http,
     classify_transport,
 )
-from proxy.guard.model.turns import ModelTurn
+from proxy.guard import ModelReservation
 from proxy.server.fields import joined
 from proxy.server.incoming import Incoming
 from proxy.server.upstream import Reply, UpstreamFailed
@@ -29,11 +29,11 @@ _ERROR_READ = 64 * 1024
 _JSON = "application/json"
 
 
-def may_be_unjudged(incoming: Incoming, turn: ModelTurn) -> bool:
+def may_be_unjudged(incoming: Incoming, reservation: ModelReservation) -> bool:
     """Once the turn is admitted its rules are its run's, whatever workflow the request names."""
     path = incoming.path or "/"
     names = (path, path[1:], f"{incoming.method} {path}")
-    is_shadow = turn.rules.mode == "shadow"
+    is_shadow = reservation.rules.mode == "shadow"
     return is_shadow or first_match(incoming.target.upstream.allow_unjudged, names) is not None
 
 
@@ -46,31 +46,35 @@ def unjudged(
 
 
 async def note_error(
-    incoming: Incoming, format: Format | None, turn: ModelTurn, reply: Reply, recorded: bool = True
-) -> tuple[Verdict, bytes]:
+    incoming: Incoming,
+    format: Format | None,
+    reservation: ModelReservation,
+    reply: Reply,
+    recorded: bool = True,
+) -> tuple[Outcome, bytes]:
     """The verdict on a provider's error, and the start of its body as it came."""
     start = await reply.start(_ERROR_READ)
     body, whole = decode_start(start, reply.coding, _ERROR_READ)
     answer = HttpReply(reply.status, joined(reply.headers), body, whole and reply.ended)
-    verdict = _classify(incoming, format, answer)
+    outcome = _classify(incoming, format, answer)
     if recorded:
-        verdict.route = await _record(incoming, turn, verdict, body, free=True)
-    return verdict, start
+        outcome.route = await _record(incoming, reservation, outcome, body, free=True)
+    return outcome, start
 
 
 async def note_error_inside(
-    incoming: Incoming, format: Format, turn: ModelTurn, error: bytes
+    incoming: Incoming, format: Format, reservation: ModelReservation, error: bytes
 ) -> Route:
     """A reply that began as a success, and then reported `error`, a JSON document."""
     if incoming.method == "GET":  # a stored reply that failed was fetched well enough
         return "ok"
-    verdict = _classify(incoming, format, HttpReply(200, {"content-type": _JSON}, error))
-    if verdict.route == "ok":  # it failed, but in no words that the contract knows
-        verdict = classify_transport("http_response_incomplete", writes=False)
-    return await _record(incoming, turn, verdict, error[:_ERROR_READ], free=False)
+    outcome = _classify(incoming, format, HttpReply(200, {"content-type": _JSON}, error))
+    if outcome.route == "ok":  # it failed, but in no words that the contract knows
+        outcome = classify_transport("http_response_incomplete", writes=False)
+    return await _record(incoming, reservation, outcome, error[:_ERROR_READ], free=False)
 
 
-def _classify(incoming: Incoming, format: Format | None, answer: HttpReply) -> Verdict:
+def _classify(incoming: Incoming, format: Format | None, answer: HttpReply) -> Outcome:
     target = incoming.target
     # A gateway on a host of its own usually passes its provider's errors on.
     vendor = (format or Format).vendor
@@ -96,27 +100,31 @@ def _credentials(incoming: Incoming) -> str:
 
 
 async def _record(
-    incoming: Incoming, turn: ModelTurn, verdict: Verdict, body: bytes, *, free: bool
+    incoming: Incoming, reservation: ModelReservation, outcome: Outcome, body: bytes, *, free: bool
 ) -> Route:
     text = body.decode(errors="replace")
-    report = await turn.failed(verdict, text, _credentials(incoming), free=free)
+    report = await reservation.record_error(outcome, text, _credentials(incoming), free=free)
     return report.route
 
 
 async def answer_error(
-    incoming: Incoming, format: Format | None, turn: ModelTurn, reply: Reply, recorded: bool = True
+    incoming: Incoming,
+    format: Format | None,
+    reservation: ModelReservation,
+    reply: Reply,
+    recorded: bool = True,
 ) -> web.StreamResponse:
-    verdict, start = await note_error(incoming, format, turn, reply, recorded)
-    return await incoming.relay(reply, turn.headers(verdict.route), start)
+    outcome, start = await note_error(incoming, format, reservation, reply, recorded)
+    return await incoming.relay(reply, reservation.headers(outcome.route), start)
 
 
-async def no_reply(turn: ModelTurn, failure: UpstreamFailed) -> Refusal:
-    verdict = classify_transport(failure.error, writes=False)
-    report = await turn.failed(verdict, "", "", free=not failure.may_have_left)
+async def no_reply(reservation: ModelReservation, failure: UpstreamFailed) -> Refusal:
+    outcome = classify_transport(failure.error, writes=False)
+    report = await reservation.record_error(outcome, "", "", free=not failure.may_have_left)
     return Refusal(
         "upstream-failed",
         str(failure),
-        run_id=turn.run_id,
+        run_id=reservation.run_id,
         signal_id=report.signal_id,
         route=report.route,
         recovery=report.recovery,

@@ -7,7 +7,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from proxy.core.errors import BadInput
-from proxy.guard.model.turns import ModelTurn
+from proxy.guard import ModelReservation
 from proxy.server.incoming import Incoming
 from proxy.server.upstream import Reply
 from proxy.wire.codings import Decoder
@@ -18,13 +18,15 @@ from proxy.wire.stream_buffer import MAX_STREAM_BYTES, StreamBuffer
 class ClientStream:
     """It begins with its first byte, so that until then a refusal can still have its status."""
 
-    def __init__(self, incoming: Incoming, format: Format, turn: ModelTurn) -> None:
+    def __init__(self, incoming: Incoming, format: Format, reservation: ModelReservation) -> None:
         limits = incoming.policy.limits
-        self.buffer = StreamBuffer(format, turn.request, limits.event_bytes, limits.withheld_bytes)
+        self.buffer = StreamBuffer(
+            format, reservation.request, limits.event_bytes, limits.withheld_bytes
+        )
         self.buffers_text = False
         self.route = "ok"
         self._incoming = incoming
-        self._turn = turn
+        self._reservation = reservation
         self._status = 200
         self._headers = CIMultiDict({"Content-Type": self.buffer.framing.content_type})
         self._response: web.StreamResponse | None = None
@@ -40,10 +42,10 @@ class ClientStream:
         decoder, is_coded = Decoder(reply.coding, MAX_STREAM_BYTES), bool(reply.coding)
         for name in ("Content-Length", "Content-Encoding"):
             self._headers.popall(name, None)
-        self.buffers_text = self._turn.keeps_text
+        self.buffers_text = self._reservation.keeps_text
         if self.buffers_text:
             reader.start_buffering()
-        interval = self._turn.rules.paused.keep_alive_seconds
+        interval = self._reservation.rules.paused.keep_alive_seconds
         unsent, due = bytearray(), loop.time() + interval
         while True:
             if self._response and not reader.buffering:
@@ -89,7 +91,7 @@ class ClientStream:
         return self._response
 
     def _own_headers(self) -> CIMultiDict[str]:
-        self._headers.update(self._turn.headers(self.route))
+        self._headers.update(self._reservation.headers(self.route))
         return self._headers
 
 

@@ -7,8 +7,8 @@ import re
 from aiohttp import web
 
 from proxy.core.problems import Refusal
-from proxy.guard.answers import refusal_of
-from proxy.guard.tools.attempts import Report
+from proxy.core.recoveries import OutcomeReport
+from proxy.listening.responses import refusal_of
 from proxy.server.upstream import UpstreamFailed
 from proxy.store.protocol import StoreUnavailable
 
@@ -36,7 +36,7 @@ def refusal_for(error: Exception) -> Refusal:
     return refusal_of(error)
 
 
-def unanswered(failure: UpstreamFailed, report: Report, what: str) -> Refusal:
+def unanswered(failure: UpstreamFailed, report: OutcomeReport, what: str) -> Refusal:
     """For a tool's request or call, whose outcome the guard has noted."""
     fate = f"The {what} may have arrived." if failure.may_have_left else "Nothing was sent."
     return Refusal(

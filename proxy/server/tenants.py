@@ -7,10 +7,10 @@ from urllib.parse import unquote_plus
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 
 from proxy.config.policy import Policy
+from proxy.core.caller import Caller
 from proxy.core.errors import BadInput
 from proxy.core.hashing import digest
 from proxy.core.problems import Refusal
-from proxy.guard.callers import Caller
 from proxy.server.paths import LONGEST_ID, Address, checked_id
 
 

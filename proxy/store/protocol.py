@@ -70,6 +70,10 @@ class CommitResult(Struct, frozen=True):
     over: str | None = None  # the first counter that would pass its limit
     counts: Mapping[str, Count] = {}  # each added counter after the commit, or `over` as it stands
 
+    @property
+    def is_committed(self) -> bool:
+        return not (self.stale or self.over)
+
 
 APPLIED = CommitResult()
 STALE = CommitResult(stale=True)

@@ -5,12 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from proxy.core.calls import Usage
+from proxy.core.conversation import HistoryRepair, ModelReply, ModelRequest, Usage
 from proxy.wire.framing import Framing
 from proxy.wire.framing.sse import SseFraming
 from proxy.wire.json_access import Json, dump, edit, string
-from proxy.wire.stream_reader import StreamReader
-from proxy.wire.types import HistoryRepair, ModelReply, ModelRequest, substitute_reply
+from proxy.wire.stream_reader import StreamReader, substitute_reply
 
 EndpointKind = Literal[
     "generate",  # a model replies

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from proxy.core.calls import Call, Item
+from proxy.core.conversation import Item, RawCall
 from proxy.core.hashing import short_hash
 from proxy.wire.json_access import json_text, objects, string
 
@@ -22,7 +22,7 @@ class HistoryBuilder:
         self.media = 0
         self._media_hash = 0  # of what the next message or result holds
         self._items: list[Item] = []
-        self._calls: dict[str, Call] = {}
+        self._calls: dict[str, RawCall] = {}
         self._turn_text: list[str] = []
         self._turn_calls: list[Item] = []
 
@@ -51,15 +51,15 @@ class HistoryBuilder:
         if text:
             self._turn_text.append(text)
 
-    def add_call(self, call: Call) -> None:
+    def add_call(self, call: RawCall) -> None:
         self._calls[call.id] = call
         self._turn_calls.append(Item("call", "", call))
 
-    def find_call(self, call_id: str) -> Call:
+    def find_call(self, call_id: str) -> RawCall:
         """The nearest earlier call with this id; a nameless one if it was trimmed away."""
-        return self._calls.get(call_id) or Call(call_id, "", "")
+        return self._calls.get(call_id) or RawCall(call_id, "", "")
 
-    def add_result(self, call: Call, text: str, failed: bool | None = None) -> None:
+    def add_result(self, call: RawCall, text: str, failed: bool | None = None) -> None:
         self.end_turn()
         self._items.append(Item("result", text, call, failed, self._media_hash))
         self._media_hash = 0

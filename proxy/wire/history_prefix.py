@@ -8,10 +8,9 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct, field
 
-from proxy.core.calls import Item
+from proxy.core.conversation import Item, ModelRequest, PrefixTokenCount
 from proxy.core.json import parse
 from proxy.wire.format import Format
-from proxy.wire.types import ModelRequest, PrefixTokenCount
 
 _UNCACHED_ENTRIES = 6  # at the end, where clients move their cache marks from turn to turn
 _PART_BYTES = 128 * 1024

@@ -7,17 +7,16 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.config.contracts import Contract
-from proxy.core.calls import ToolUse
+from proxy.core.call import Call
 from proxy.core.credentials import is_secret_name
 from proxy.core.effects.http import SAFE_METHODS
 from proxy.core.hashing import digest
 from proxy.core.identity import declared_identity, without_keys
-from proxy.core.routes import HttpRequest, contract_effect
-from proxy.core.routes.contracts import plain_path as plain_path
+from proxy.core.routes import HttpRequest, contract_effect, idempotency_key, lookup_for
+from proxy.core.routes.contracts import plain_path
 from proxy.wire.http_bodies import Body, Pairs, body_of, fields_of, in_order, pairs_in, pairs_of
 
 _OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
@@ -41,15 +40,6 @@ _SCOPE = re.compile(
 _ID = re.compile(r"\d[\d.,-]*|.*@.*|(?!v\d+(?:\.\d+|[a-z]+\d*)?$)(?![a-z]+\d$).*\d.*", re.DOTALL)
 
 
-class ToolRequest(Struct):
-    use: ToolUse
-    http: HttpRequest  # `writes` is for the caller to set, from the policy
-    identity: str  # the same for "the same write"
-    former_identity: str | None  # of all its arguments, where that differs
-    group: str  # `crm POST /accounts/{id}`: one tool, whatever it is aimed at
-    credentials: str  # a digest
-
-
 def read_request(
     upstream: str,
     contract: Contract | None,
@@ -61,7 +51,7 @@ def read_request(
     query: str,
     headers: Mapping[str, str],
     body: Body,
-) -> ToolRequest:
+) -> tuple[Call, HttpRequest]:
     """`prefix`, the path of the upstream's url, and `rest` are decoded. `query` is not."""
     pairs = pairs_in(query) if query else []
     http = HttpRequest(
@@ -85,26 +75,27 @@ def read_request(
     split = "query" in http.query and not isinstance(body.document, dict | None)
     # A name that is given twice has a list, which fits no read.
     effect = contract_effect(contract, replace(http, query=fields_of(pairs)))
-    use = ToolUse(
+    key = digest(upstream, meant, path, _same_write(contract, given, body) or fingerprint)
+    former = digest(upstream, _meant_method(method, headers, pairs, ["_method"]), path, fingerprint)
+    call = Call(
         name=name,
         arguments=_arguments(given, body.document),
         fingerprint=fingerprint,
         aliases=tuple(aliases),
         upstream=upstream,
-        method=meant,
+        origin="http",
         contract_effect=effect if meant == method or effect == "write" else None,
         opaque=body.opaque or split,
-    )
-    identity = digest(upstream, meant, path, _same_write(contract, given, body) or fingerprint)
-    former = digest(upstream, _meant_method(method, headers, pairs, ["_method"]), path, fingerprint)
-    return ToolRequest(
-        use=use,
-        http=http,
-        identity=identity,
-        former_identity=None if former == identity else former,
-        group=f"{upstream} {meant} {_without_ids(path)}",
+        request_key=key,
+        former_request_key=None if former == key else former,
         credentials=credentials_of(headers, pairs),
+        method=meant,
+        path=plain_path(http.path),
+        template=f"{upstream} {meant} {_without_ids(path)}",
+        idempotency_key=idempotency_key(contract, http),
+        has_lookup=lookup_for(contract, http) is not None,
     )
+    return call, http
 
 
 def _same_write(contract: Contract | None, given: Pairs, body: Body) -> str | None:

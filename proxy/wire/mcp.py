@@ -6,12 +6,11 @@ from typing import Any
 from msgspec import Struct
 
 from proxy.config.contracts import Contract
-from proxy.core.calls import ToolUse
+from proxy.core.call import Call, fingerprint_of
 from proxy.core.errors import BadInput, TooLarge
 from proxy.core.hashing import digest
 from proxy.core.identity import declared_identity, without_keys
 from proxy.core.json import parse, parse_exact
-from proxy.core.uses import fingerprint_of
 from proxy.wire.framing.sse import ServerSentEvent as Event
 from proxy.wire.json_access import dump
 
@@ -45,7 +44,7 @@ class Posted(Struct):
         return {message.get("method") for message in self.messages}
 
 
-class ToolRequest(Struct):
+class CallMessage(Struct):
     id: Id
     tool: str
     arguments: Any
@@ -76,25 +75,34 @@ def read_post(body: bytes) -> Posted:
     return Posted(messages, isinstance(document, list))
 
 
-def tool_request(message: Message) -> ToolRequest | None:
+def call_message(message: Message) -> CallMessage | None:
     if message.get("method") != "tools/call":
         return None
     params = message["params"]
     state = params.get("requestState")
     goes_on = state is not None or params.get("inputResponses") is not None
     continues = (state if isinstance(state, str) else "") if goes_on else None
-    return ToolRequest(message["id"], params["name"], params.get("arguments"), continues)
+    return CallMessage(message["id"], params["name"], params.get("arguments"), continues)
 
 
-def identities(
-    upstream: str, path: str, use: ToolUse, contract: Contract | None
-) -> tuple[str, str | None]:
-    """What is the same for "the same write"; and that of all its arguments, where it differs."""
-    same = declared_identity(contract, use.arguments)
-    if same is None and (kept := without_keys(use.arguments, contract)) != use.arguments:
+def call_of(
+    request: CallMessage, upstream: str, path: str, contract: Contract | None, credentials: str
+) -> Call:
+    arguments = {} if request.arguments is None else request.arguments
+    fingerprint, same = fingerprint_of(arguments), declared_identity(contract, arguments)
+    if same is None and (kept := without_keys(arguments, contract)) != arguments:
         same = fingerprint_of(kept)
-    whole = digest(upstream, path, use.name, use.fingerprint)
-    return (digest(upstream, path, use.name, same), whole) if same else (whole, None)
+    whole = digest(upstream, path, request.tool, fingerprint)
+    return Call(
+        request.tool,
+        arguments,
+        fingerprint,
+        upstream=upstream,
+        origin="mcp",
+        request_key=digest(upstream, path, request.tool, same) if same else whole,
+        former_request_key=whole if same else None,
+        credentials=credentials,
+    )
 
 
 def is_request(message: Message) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from msgspec import Struct
 
-from proxy.core.calls import Usage
+from proxy.core.conversation import Usage
 from proxy.wire import formats
 from proxy.wire.format import ID, EndpointKind, EndpointRule, Format
 from proxy.wire.usage import token_count

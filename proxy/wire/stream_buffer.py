@@ -1,9 +1,9 @@
 """The one buffer that every streamed reply goes through."""
 
+from proxy.core.conversation import ModelReply, ModelRequest
 from proxy.core.errors import BadInput, TooLarge
 from proxy.wire.format import Format
 from proxy.wire.json_access import Json
-from proxy.wire.types import ModelReply, ModelRequest
 
 # Text that has gone out is still remembered, so even a stream that is never buffered has an end.
 MAX_STREAM_BYTES = 256 * 1024 * 1024

@@ -5,11 +5,11 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from proxy.core.calls import Call, Usage
+from proxy.core.conversation import ModelReply, ModelRequest, RawCall, Usage
 from proxy.core.errors import BadInput
 from proxy.core.json import parse
+from proxy.core.keys import new_id
 from proxy.wire.json_access import Json, type_error
-from proxy.wire.types import ModelReply, ModelRequest, substitute_reply
 
 
 class StreamSnapshot(Struct):
@@ -19,6 +19,7 @@ class StreamSnapshot(Struct):
 
 
 Shown = TypeVar("Shown", bound=StreamSnapshot)
+NOT_RUN = "This call was not run."  # a withheld call's result, where the provider waits for one
 
 
 class StreamReader(ABC, Generic[Shown]):
@@ -79,7 +80,7 @@ class StreamReader(ABC, Generic[Shown]):
         shown = substitute_reply(self.request, before.text + added, self.reply(), self.id_prefix)
         return self.write_ending(before, added, shown), shown
 
-    def build_reply(self, text: str, calls: list[Call], usage: Usage | None) -> ModelReply:
+    def build_reply(self, text: str, calls: list[RawCall], usage: Usage | None) -> ModelReply:
         return ModelReply(
             id=self.id,
             model=self.model,
@@ -114,3 +115,16 @@ class StreamReader(ABC, Generic[Shown]):
 def error_of(problem: Json) -> Json:
     """The part of a problem document that SDKs show."""
     return {"message": problem.get("detail", ""), "type": "api_error", **problem.get("error", {})}
+
+
+def substitute_reply(
+    request: ModelRequest, text: str, withheld: ModelReply | None, id_prefix: str
+) -> ModelReply:
+    """The reply that a client gets in place of one that was withheld, or never asked for."""
+    withheld = withheld or ModelReply()
+    return ModelReply(
+        id=withheld.id or new_id(id_prefix),
+        model=withheld.model or request.model,
+        text=text,
+        usage=withheld.usage,
+    )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from proxy.core.calls import Usage
+from proxy.core.conversation import Usage
 
 _MAX_TOKENS = 10**12
 

@@ -7,7 +7,8 @@ from ruamel.yaml import YAML
 
 from proxy.cli.policy import Preset, preset_path
 from proxy.config.contracts import shipped_files
-from proxy.config.loader import PolicyError, check_exposure, load_policy, parse_policy
+from proxy.config.errors import PolicyError
+from proxy.config.loader import check_exposure, load_policy, parse_policy
 from proxy.config.policy import Policy
 from proxy.config.schema import policy_schema
 

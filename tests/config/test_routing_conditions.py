@@ -5,7 +5,8 @@ import pytest
 
 import proxy
 from proxy.config.checks import TRIGGERS
-from proxy.config.loader import PolicyError, parse_policy
+from proxy.config.errors import PolicyError
+from proxy.config.loader import parse_policy
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,12 @@ from typer.testing import CliRunner
 
 from proxy.cli.main import app
 from proxy.config.rules import Tools
-from proxy.core.calls import ToolUse
+from proxy.core.call import Call
 from proxy.core.effects import effect_of, is_final_answer, shell_command_of
 
 
 def effect(name, arguments=None, tools=None, **fields):
-    return effect_of(ToolUse(name, arguments or {}, "", **fields), tools or Tools()).effect
+    return effect_of(Call(name, arguments or {}, "", **fields), tools or Tools()).effect
 
 
 @pytest.mark.parametrize(
@@ -150,10 +150,10 @@ def test_the_first_evidence_wins():
 
 
 def test_final_answers_and_shell_commands_are_recognised():
-    assert is_final_answer(ToolUse("final_result_Invoice", {}, ""), Tools())
-    assert is_final_answer(ToolUse("Invoice", {}, ""), Tools(final=["Invoice"]))
-    assert not is_final_answer(ToolUse("finish_order", {}, ""), Tools())
-    assert shell_command_of(ToolUse("shell", {"command": ["ls", "a b"]}, "")) == "ls 'a b'"
+    assert is_final_answer(Call("final_result_Invoice", {}, ""), Tools())
+    assert is_final_answer(Call("Invoice", {}, ""), Tools(final=["Invoice"]))
+    assert not is_final_answer(Call("finish_order", {}, ""), Tools())
+    assert shell_command_of(Call("shell", {"command": ["ls", "a b"]}, "")) == "ls 'a b'"
 
 
 @given(

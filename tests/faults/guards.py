@@ -1,13 +1,11 @@
 """Guards with no sockets around them, on a store that can lose a commit's reply."""
 
-from proxy.core.calls import Call, ToolUse, Usage
+from proxy.core.call import Call, fingerprint_of
+from proxy.core.caller import Caller
+from proxy.core.conversation import ModelReply, ModelRequest, RawCall, Usage
+from proxy.core.model.call import ModelCall
 from proxy.core.routes import HttpReply, HttpRequest, classify_http, classify_transport
-from proxy.core.uses import fingerprint_of
-from proxy.guard.callers import Caller
-from proxy.guard.model.turns import ModelTurn
-from proxy.guard.tools.attempts import Attempt
 from proxy.store.protocol import StoreUnavailable
-from proxy.wire.types import ModelReply, ModelRequest
 
 
 class Deaf:
@@ -28,13 +26,13 @@ class Deaf:
         return outcome
 
 
-def attempt(method, path):
+def call(method, path):
     name = f"crm {method} {path}"
-    use = ToolUse(name, {}, fingerprint_of({}), upstream="crm", method=method)
-    return Attempt(use=use, upstream="crm", tool=name, identity=name, path=path)
+    where = {"upstream": "crm", "origin": "http", "method": method, "path": path}
+    return Call(name, {}, fingerprint_of({}), request_key=name, **where)
 
 
-def verdict(status, method="POST"):
+def outcome(status, method="POST"):
     """With no status, the connection broke."""
     if status is None:
         return classify_transport("connection_terminated", writes=True)
@@ -45,9 +43,9 @@ def verdict(status, method="POST"):
 def turn(guard, run, most):
     """A model call that reserves exactly `most` tokens."""
     request = ModelRequest(document={}, model="m", output_limit=most)
-    return ModelTurn(guard, Caller("default", run), "openai", request)
+    return guard.reserve_model(Caller("default", run), ModelCall(request, "openai"))
 
 
 def reply(tokens, number):
-    call = Call(f"call_{number}", "delete_account", f'{{"id": {number}}}')
+    call = RawCall(f"call_{number}", "delete_account", f'{{"id": {number}}}')
     return ModelReply(calls=[call], usage=Usage(0, tokens))

@@ -3,11 +3,11 @@
 import time
 from contextlib import suppress
 
+from proxy.core import keys
 from proxy.core.budgets import DIMENSIONS, periods, window_name
-from proxy.core.runs import Run
-from proxy.guard import keys
-from proxy.guard.leases import Replica
-from proxy.guard.txn import decode
+from proxy.core.leases import Replica
+from proxy.core.run import Run
+from proxy.core.transaction import decode
 from proxy.store.open import open_store
 from tests.support.mayday import until
 

@@ -6,12 +6,10 @@ import random
 import pytest
 
 from proxy.config.loader import parse_policy
+from proxy.core.caller import Caller
 from proxy.core.problems import Refusal
-from proxy.guard.callers import Caller
-from proxy.guard.guard import Guard
-from proxy.guard.signals import desk
-from proxy.guard.tools.attempts import Answer
-from proxy.guard.tools.tool_calls import ToolCall
+from proxy.core.tools.late_answers import StoredResponse
+from proxy.guard import Guard
 from proxy.store.protocol import StoreUnavailable
 from tests.faults import guards
 from tests.support.model import Conversation, Turn
@@ -35,18 +33,18 @@ async def test_a_reply_with_the_id_of_a_released_one_is_judged_too(mayday, model
 
 async def test_a_late_answer_whose_commit_goes_unheard_still_blocks_the_write(store):
     guard = Guard(parse_policy("tokenizer: estimate"), guards.Deaf(store))
-    retries, write = [], (guard, Caller("default", "job"), guards.attempt("POST", "/orders"))
-    guard.insist = retries.append
-    async with await ToolCall.begin(*write) as call:
-        await call.finish(guards.verdict(200))
-        call.undelivered(Answer(200, [], b"done"))
+    retries, write = [], (Caller("default", "job"), guards.call("POST", "/orders"))
+    guard.tasks.retry_until_stored = retries.append
+    async with await guard.reserve_tool(*write) as call:
+        await call.finish(guards.outcome(200))
+        call.keep_answer(StoredResponse(200, [], b"done"))
 
     guard.store.deaf = True
     with pytest.raises(StoreUnavailable):
-        await ToolCall.begin(*write)
+        await guard.reserve_tool(*write)
     await retries.pop()()
     with pytest.raises(Refusal) as refused:
-        await ToolCall.begin(*write)
+        await guard.reserve_tool(*write)
     assert refused.value.kind == "outcome-unknown"
 
 
@@ -64,6 +62,6 @@ async def test_seeding_the_random_module_loses_no_commit(store):
     guard, state = Guard(parse_policy("tokenizer: estimate"), store), random.getstate()
     for run in ("one", "other"):
         random.seed(1)
-        await desk.pause_run(guard, "default", run, "me", None)
+        await guard.pause("default", run, "me", None)
     random.setstate(state)
     assert await store.size("unresolved") == 2

@@ -6,8 +6,7 @@ import sqlite3
 
 import pytest
 
-from proxy.guard.model.turns import ModelTurn
-from proxy.guard.tools.tool_calls import ToolCall
+from proxy.guard import ModelReservation, ToolReservation
 from proxy.store.sqlite_writer import Writer
 from tests.story.agent import Agent, policy
 from tests.support.mayday import until
@@ -16,7 +15,7 @@ from tests.support.redis_server import RedisServer
 
 def requests_kept():
     gc.collect()
-    return sum(type(one) in (ModelTurn, ToolCall) for one in gc.get_objects())
+    return sum(type(one) in (ModelReservation, ToolReservation) for one in gc.get_objects())
 
 
 async def test_refused_requests_leave_neither_their_bodies_nor_a_task_each(mayday, monkeypatch):
@@ -35,7 +34,7 @@ async def test_refused_requests_leave_neither_their_bodies_nor_a_task_each(mayda
             assert (await agent.crm("POST", "/orders", {"n": n})).status == 503
         assert requests_kept() - kept < 10
         assert len(asyncio.all_tasks()) - tasks < 10
-        assert not m.guard.owed
+        assert not m.guard.tasks.retries
     assert (await agent.crm("POST", "/orders", {"n": 0})).status == 200
 
 
@@ -46,13 +45,15 @@ async def test_what_never_reached_redis_leaves_nothing_to_undo(mayday, tmp_path)
         await agent.crm("POST", "/orders", {"n": "first"})
         redis.kill()
         assert (await m.get("/readyz")).status == 503
-        owed = len(m.guard.owed)
+        owed = len(m.guard.tasks.retries)
         for n in range(30):
             assert (await agent.turn()).status == 503
             assert (await agent.crm("POST", "/orders", {"n": n})).status == 503
-        assert len(m.guard.owed) <= owed + 1  # the first write's landing may have come late
+        assert (
+            len(m.guard.tasks.retries) <= owed + 1
+        )  # the first write's landing may have come late
         redis.start()
-        await until(lambda: not m.guard.owed)
+        await until(lambda: not m.guard.tasks.retries)
         assert (await agent.crm("POST", "/orders", {"n": 0})).status == 200
 
 
@@ -69,5 +70,5 @@ async def test_what_redis_does_not_take_leaves_nothing_to_undo(mayday, tmp_path,
         agents = [Agent(m, f"job-{n}") for n in range(30)]
         asked = [ask for one in agents for ask in (one.turn(), one.crm("POST", "/orders", {}))]
         assert {got.status for got in await asyncio.gather(*asked)} == {503}
-        assert not m.guard.owed
+        assert not m.guard.tasks.retries
         redis.kill()

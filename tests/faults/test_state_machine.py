@@ -18,19 +18,17 @@ from hypothesis.stateful import (
 
 from proxy.config.loader import parse_policy
 from proxy.config.rules import Triggers
+from proxy.core import keys
 from proxy.core.budgets import spending_windows
-from proxy.core.decisions import Order
+from proxy.core.caller import Caller
+from proxy.core.decisions import DecisionRequest
+from proxy.core.leases import SILENT_SECONDS, heartbeat
 from proxy.core.problems import Refusal
-from proxy.core.runs import Run
-from proxy.guard import keys
-from proxy.guard.callers import Caller
-from proxy.guard.guard import Guard
-from proxy.guard.leases import SILENT_SECONDS, beat
-from proxy.guard.signals import desk
-from proxy.guard.tools.attempts import Answer
-from proxy.guard.tools.tool_calls import ToolCall
-from proxy.guard.tools.writes import Write, intent_of
-from proxy.guard.upkeep import outlive
+from proxy.core.run import Run
+from proxy.core.tools.late_answers import StoredResponse
+from proxy.core.tools.writes import WriteState, intent_of
+from proxy.guard import Guard
+from proxy.guard.replicas import wait_or_reap
 from proxy.metering.prices import Prices
 from proxy.store.open import open_store
 from proxy.store.protocol import StoreUnavailable
@@ -111,17 +109,15 @@ class Machine(RuleBasedStateMachine):
     def new_guard(self):
         guard = Guard(POLICY, guards.Deaf(self.store), self.clock)
         guard.prices = PRICES
-        guard.insist = self.retries.append  # made at once, and not half a second later
-        guard.spawn = self.spawned.append
+        guard.tasks.retry_until_stored = (
+            self.retries.append
+        )  # made at once, and not half a second later
+        guard.tasks.spawn = self.spawned.append
         return guard
 
     async def beat(self):
         for guard in self.guards:
-
-            async def work(txn, guard=guard):
-                beat(guard, txn)
-
-            await guard.records.transact(guard.replica, work)
+            await guard.transact(guard.replica, heartbeat)
 
     async def keep_beating(self):
         while True:
@@ -147,17 +143,15 @@ class Machine(RuleBasedStateMachine):
         return self.tenant_pause or self.runs[run].stops.keys() - set(but)
 
     def begin(self, side, run, method, path, deaf=False):
-        begun = ToolCall.begin(
-            self.guards[side], Caller("default", run), guards.attempt(method, path)
-        )
+        begun = self.guards[side].reserve_tool(Caller("default", run), guards.call(method, path))
         return self.tried(begun, side, deaf)
 
     def end(self, call, status, method="POST", agent="reads"):
         async def work():
             async with call:
                 if not call.late_answer:
-                    await call.finish(guards.verdict(status, method))
-                call.undelivered(Answer(200, [], b"done"))
+                    await call.finish(guards.outcome(status, method))
+                call.keep_answer(StoredResponse(200, [], b"done"))
                 take_back = None if agent == "has left" else call.delivered()
             if take_back and agent == "does not read":
                 take_back()
@@ -290,7 +284,7 @@ class Machine(RuleBasedStateMachine):
     def model_asks_for_a_write(self, pick, share, deaf):
         one = self.turns.pop(pick % len(self.turns))
         tokens = int(one.most * share)
-        self.do(one.call.heard(guards.reply(tokens, next(self.numbers))))
+        self.do(one.call.record_reply(guards.reply(tokens, next(self.numbers))))
         _, kind = self.tried(one.call.judge(text_shown=False), one.side, deaf)
         self.tried(one.call.__aexit__())
         self.charge(one, tokens)
@@ -302,11 +296,9 @@ class Machine(RuleBasedStateMachine):
     @rule(side=SIDES, run=st.sampled_from(["a", "b", None]))
     def pause(self, side, run):
         if run is None:
-            self.tenant_pause = self.do(
-                desk.pause_tenant(self.guards[side], "default", "me", "")
-            ).id
+            self.tenant_pause = self.do(self.guards[side].pause("default", None, "me", "")).id
         elif not self.runs[run].closed:
-            signal = self.do(desk.pause_run(self.guards[side], "default", run, "me", ""))
+            signal = self.do(self.guards[side].pause("default", run, "me", ""))
             assert self.runs[run].stops.setdefault("manual", signal.id) == signal.id
 
     @precondition(lambda self: self.tenant_pause)
@@ -333,9 +325,9 @@ class Machine(RuleBasedStateMachine):
 
     def decide(self, side, signal, decision, **more):
         """The same decision, made again on the other guard, changes nothing."""
-        order = Order(decision=decision, by="me", **more)
-        assert self.tried(desk.decide(self.guards[side], signal, order))[1] == "ok"
-        assert self.tried(desk.decide(self.guards[1 - side], signal, order))[1] == "conflict"
+        order = DecisionRequest(decision=decision, by="me", **more)
+        assert self.tried(self.guards[side].decide(signal, order))[1] == "ok"
+        assert self.tried(self.guards[1 - side].decide(signal, order))[1] == "conflict"
 
     @precondition(lambda self: self.writes or self.turns)
     @rule(side=SIDES)
@@ -343,7 +335,7 @@ class Machine(RuleBasedStateMachine):
         dead, self.guards[side] = self.guards[side], self.new_guard()
         self.now += SILENT_SECONDS + 1
         self.do(self.beat())
-        self.do(outlive(self.guards[1 - side], dead.replica))
+        self.do(wait_or_reap(self.guards[1 - side], dead.replica))
         for one in [one for one in self.writes if one.side == side]:
             self.writes.remove(one)
             self.doubt(one.path, one.run)
@@ -381,8 +373,8 @@ class Machine(RuleBasedStateMachine):
             assert (spent.used, spent.held) == (self.days[day], self.held(day=day))
             assert spent.used + spent.held <= DAY_TOKENS
         for path in ("/one/1", "/two/2"):
-            key = keys.write("default", intent_of(guards.attempt("POST", path)).identity)
-            write = self.do(self.guards[0].records.get(key, Write)) or Write()
+            key = keys.write("default", intent_of(guards.call("POST", path)).identity)
+            write = self.do(self.guards[0].records.get(key, WriteState)) or WriteState()
             assert write.unknown or path not in self.unknown
         [stopping] = self.do(self.store.counts([keys.stopping_signals("default")]))
         stops = sum(len(state.stops) for state in self.runs.values())

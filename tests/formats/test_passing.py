@@ -165,7 +165,7 @@ async def test_a_repeat_waits_as_long_as_the_provider_asked(mayday, model, forma
     heard = await agent.turn()
     assert (heard.status, heard.error["type"]) == (429, "too_early") and len(model.requests) == 4
     assert 500 < int(heard.headers["Retry-After"]) <= 600
-    m.guard.records._clock = lambda: time.time() + 601
+    m.guard.clock = lambda: time.time() + 601
     assert (await agent.turn()).text == "Fine."
 
 

@@ -4,7 +4,7 @@ from pydantic import ValidationError
 
 from proxy.config.rules import Rules
 from proxy.core import gates
-from proxy.core.calls import ToolUse
+from proxy.core.call import Call
 from proxy.core.effects import effect_of
 from proxy.core.gates import GateState, PlanRequest
 
@@ -21,7 +21,7 @@ def gate(**rule):
 
 
 def call(name, arguments):
-    return ToolUse(name, arguments, "")
+    return Call(name, arguments, "")
 
 
 def sh(command):
@@ -43,7 +43,7 @@ def test_a_large_or_unreadable_refund_needs_approval(amount):
     [finding] = fired(rules, call("refund_order", {"amount": amount}))
     assert (finding.trigger, finding.route) == ("require_approval", "billing")
     assert finding.reason.startswith("Large")
-    [opaque] = fired(rules, ToolUse("refund_item", "{", "", opaque=True))
+    [opaque] = fired(rules, Call("refund_item", "{", "", opaque=True))
     assert opaque.target == finding.target
     assert not fired(rules, call("refund_order", {"amount": "5000"}))
     assert not fired(rules, call("charge", {"amount": amount}))

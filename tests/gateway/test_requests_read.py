@@ -28,7 +28,7 @@ def read(line="POST /a", body=b"", kind=JSON, coding="", **headers):
         query=query,
         headers={name.replace("_", "-"): value for name, value in headers.items()},
         body=read_body(body, kind, coding),
-    )
+    )[0]
 
 
 def multipart(boundary, amount=b"5", file=b"\x89PNG"):
@@ -53,7 +53,7 @@ def multipart(boundary, amount=b"5", file=b"\x89PNG"):
     ],
 )
 def test_the_same_write(one, other):
-    assert one.identity == other.identity
+    assert one.request_key == other.request_key
 
 
 def test_different_writes():
@@ -66,7 +66,7 @@ def test_different_writes():
         read(**multipart("b")),
         read(**multipart("b", file=b"\x89PNH")),
     ]
-    assert len({request.identity for request in requests}) == len(requests)
+    assert len({request.request_key for request in requests}) == len(requests)
 
 
 @given(st.integers(1, 40))
@@ -97,15 +97,15 @@ def test_a_large_multipart_body_is_known_without_its_boundary(size):
     ],
 )
 def test_a_rule_sees_every_value_that_a_server_might_take(request_):
-    assert "9000" in map(str, values_at(request_.use.arguments, "amount"))
+    assert "9000" in map(str, values_at(request_.arguments, "amount"))
 
 
 def test_what_can_not_be_read_is_not_taken_for_harmless():
-    assert read(body=b'{"amount": 1, "amount": 9000}').use.opaque
-    assert read(body=b'{"amount": 9000').use.opaque
-    assert read(body=b"x", coding="compress").use.opaque
-    assert read(body=b"--b\r\nno end", kind="multipart/form-data; boundary=b").use.opaque
-    xml = read(body=b"<amount>9000</amount>", kind="text/xml").use
+    assert read(body=b'{"amount": 1, "amount": 9000}').opaque
+    assert read(body=b'{"amount": 9000').opaque
+    assert read(body=b"x", coding="compress").opaque
+    assert read(body=b"--b\r\nno end", kind="multipart/form-data; boundary=b").opaque
+    xml = read(body=b"<amount>9000</amount>", kind="text/xml")
     assert values_at(xml.arguments, "amount") == [UNREADABLE]
 
 
@@ -123,12 +123,12 @@ def test_what_can_not_be_read_is_not_taken_for_harmless():
     ],
 )
 def test_effects(request_, effect):
-    assert effect_of(request_.use, Tools()).effect == effect
+    assert effect_of(request_, Tools()).effect == effect
 
 
 def test_names_that_globs_match():
-    assert "crm POST /refunds" in read("POST //refunds/").use.names
-    assert read(x_http_method="DELETE").use.names == ("crm DELETE /a", "crm POST /a")
+    assert "crm POST /refunds" in read("POST //refunds/").names
+    assert read(x_http_method="DELETE").names == ("crm DELETE /a", "crm POST /a")
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_names_that_globs_match():
     ],
 )
 def test_ids_are_left_out_of_a_tools_name(path, group):
-    assert read(f"POST {path}").group == f"crm POST {group}"
+    assert read(f"POST {path}").tool == f"crm POST {group}"
 
 
 def test_credentials_are_told_apart_from_other_fields():
@@ -161,4 +161,4 @@ PIECES = b"--b|--|\r\n|name|filename|*|=|\"|''|{|[|]|&|%ff|\xff|1e999|0|;".split
 )
 def test_any_body_has_an_identity(noise, kind):
     for body in (noise, b"--b\r\nContent-Disposition: form-data; " + noise + b"\r\n\r\n\r\n--b--"):
-        assert read(body=body, kind=kind).identity == read(body=body, kind=kind).identity
+        assert read(body=body, kind=kind).request_key == read(body=body, kind=kind).request_key

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.core import json as core_json
-from proxy.guard.model.turns import ModelTurn
+from proxy.guard import ModelReservation
 from proxy.server.incoming import Incoming
 from tests.limits.conftest import POLICY
 from tests.support.mayday import until
@@ -145,6 +145,8 @@ async def test_a_request_is_freed_when_it_ends_and_not_at_some_later_collection(
             for text in (CALL % '"arguments": {}', '{"amount": 99}', "{", many(3_000_000)):
                 await post(m, f"/r/other{path}", text)
         # A worker thread may let go of the last one a moment later. A cycle never would.
-        await until(lambda: not any(type(one) in (Incoming, ModelTurn) for one in gc.get_objects()))
+        await until(
+            lambda: not any(type(one) in (Incoming, ModelReservation) for one in gc.get_objects())
+        )
     finally:
         gc.enable()

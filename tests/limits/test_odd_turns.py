@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from proxy.guard import keys
+from proxy.core import keys
 from tests.support.model import FORMATS, Conversation, Turn
 from tests.support.model_replies import write
 from tests.support.tool import Answer

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import redis
 
-from proxy.guard import keys
+from proxy.core import keys
 from tests.support.mayday import until
 
 REFUND_GATE = 'require_approval: [{tool: "crm POST /refunds", reason: Refund}]'

@@ -6,8 +6,8 @@ import json
 import pytest
 
 from proxy.cli.settings import Settings
-from proxy.guard import keys
-from proxy.guard.signals.outages import MOST_RESUMES
+from proxy.core import keys
+from proxy.guard.outages import MAX_RESUMES
 from tests.ops.steps import (
     REFUND_GATE,
     ask_for_help,
@@ -60,7 +60,7 @@ async def test_an_outage_ends_when_its_upstream_answers(mayday_on_each_store, to
 async def test_a_run_that_keeps_meeting_the_outage_goes_to_a_person(mayday, tool):
     m = await mayday(OUTAGES)
     tool.always("GET /stock", 503)
-    for _ in range(MOST_RESUMES):
+    for _ in range(MAX_RESUMES):
         signal = await get_stuck(m, "job-1")
         await m.get("/r/job-1/crm/health")
         await signal_once(m, signal, is_resolved)
@@ -145,7 +145,7 @@ async def test_a_signal_escalates_once_across_a_reload(mayday):
     m.policy_path.write_text(m.policy_path.read_text().replace("{shortest: 3600}", "null"))
     m.service.set_policy(Settings(m.policy_path, FREE, FREE, m.store_url).load())
     later = m.guard.clock() + 3601
-    m.guard.clock = m.guard.records._clock = lambda: later
+    m.guard.clock = m.guard.clock = lambda: later
     signal = await signal_once(m, asked, lambda now: now["timeout_at"] is None)
     assert (decisions(signal), signal["severity"]) == (["escalate"], escalated["severity"])
 

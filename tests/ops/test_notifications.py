@@ -9,7 +9,7 @@ from itertools import pairwise
 import pytest
 from standardwebhooks import Webhook
 
-from proxy.guard.signals.deliveries import gap_after
+from proxy.core.signals.notifications import retry_delay
 from tests.ops.steps import REFUND_GATE, all_sent, ask_for_help, bearer, get_stuck, hit_gate
 from tests.support.mayday import until
 from tests.support.tool import Answer
@@ -152,7 +152,7 @@ async def test_it_is_retried_under_the_same_id(mayday_on_each_store, hook):
 def test_attempts_are_close_together_in_the_first_minute():
     starts = [0.0]
     while starts[-1] < 86400:
-        starts.append(starts[-1] + gap_after(len(starts), starts[-1]))
+        starts.append(starts[-1] + retry_delay(len(starts), starts[-1]))
     gaps = {start: after - start for start, after in pairwise(starts)}
     assert max(gap for start, gap in gaps.items() if start < 60) < 10
     assert list(gaps.values()) == sorted(gaps.values())

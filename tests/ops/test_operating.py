@@ -8,10 +8,8 @@ from contextlib import closing
 import redis
 from prometheus_client.parser import text_string_to_metric_families
 
-from proxy.guard import keys
-from proxy.guard.callers import Caller
+from proxy.core import keys
 from proxy.guard.erasure import forget_idle_tenants
-from proxy.guard.tools.catalog import learn_tools
 from tests.ops.steps import REFUND_GATE, ask_for_help, bearer, command, hit_gate, raw_store
 from tests.support.mayday import until
 from tests.support.model import Conversation, Turn
@@ -43,7 +41,7 @@ async def leave_every_kind_of_record(m, model, tool, hook, tenant):
     await m.post(f"{prefix}/crm/orders", {}, headers=user)
     await m.decide(await hit_gate(m, f"{tenant}-job", tenant), "reject", note=f"{tenant}-note")
     await m.post(f"{prefix}/mayday/v1/run/outcome", {"outcome": "succeeded"})
-    await learn_tools(m.guard, Caller("default"), "files", [{"name": "read"}])
+    await m.guard.learn_tools(tenant, "files", [{"name": "read"}])
 
     async def settled():
         waiting = (keys.NOTICES, keys.DELIVERIES, keys.DRAFTS)

@@ -2,9 +2,10 @@
 
 import pytest
 
-from proxy.config.loader import PolicyError, load_policy
+from proxy.config.errors import PolicyError
+from proxy.config.loader import load_policy
 from proxy.core.findings import Finding
-from proxy.core.routing import route_for
+from proxy.core.signals.routing import route_for
 from tests.ops.steps import ask_for_help, get_stuck, hit_gate
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from proxy.config.policy import Policy
+from proxy.core import observation
 from proxy.core.errors import BadInput
-from proxy.guard import results
 from proxy.metering import tokens
 from proxy.replay.recording import Recording
 from proxy.replay.replayer import Replayer
@@ -103,8 +103,8 @@ async def test_one_conversation_cannot_affect_the_next():
 async def test_each_result_is_judged_and_counted_once(monkeypatch):
     counted = []
     monkeypatch.setattr(tokens, "_estimate", lambda text: counted.append(text) or 1)
-    judged, judge = [], results.observe_result
-    monkeypatch.setattr(results, "observe_result", lambda *a: judged.append(a) or judge(*a))
+    judged, judge = [], observation.observe_result
+    monkeypatch.setattr(observation, "observe_result", lambda *a: judged.append(a) or judge(*a))
     talk = Conversation("chat")
     for page in range(100):
         talk.did("get_page", {"n": page}, f"page {page}")

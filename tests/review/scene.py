@@ -2,10 +2,9 @@
 
 import asyncio
 
+from proxy.core.caller import Caller
 from proxy.core.findings import Finding
-from proxy.guard.callers import Caller
-from proxy.guard.signals.alarms import About, raise_signal
-from proxy.guard.visit import on_run
+from proxy.core.signals.lifecycle import SignalDetails, raise_signal
 from tests.support.model import Conversation, Turn
 from tests.support.tool import Answer
 
@@ -91,7 +90,7 @@ async def outage_as_recorded(m, runs, tenant="acme"):
     """The signals that `outage` leaves, without its three failed requests for each run."""
     finding = Finding("same_error", "tool_failure", "pause", "crm GET /a", "crm GET /a failed")
 
-    def alarm(visit):
-        return raise_signal(visit, finding, About(outage=True))
+    def alarm(ctx):
+        return raise_signal(ctx, finding, SignalDetails(outage=True))
 
-    await asyncio.gather(*(on_run(m.guard, Caller(tenant, run), "crm", alarm) for run in runs))
+    await asyncio.gather(*(m.guard.on_run(Caller(tenant, run), "crm", alarm) for run in runs))

@@ -5,7 +5,7 @@ from io import BytesIO
 import jsonschema
 import pytest
 
-from proxy.guard.reports import reading
+from proxy.guard import queries
 from tests.review import scene
 from tests.review.visits import fetch
 from tests.support.mayday import TOKEN
@@ -51,7 +51,7 @@ async def test_signals_are_filtered(each, model):
 
 @pytest.mark.parametrize("token", [TOKEN, "token-for-two"])
 async def test_pages_hold_each_signal_once(mayday_on_each_store, monkeypatch, token):
-    monkeypatch.setattr(reading, "_BATCH", 3)
+    monkeypatch.setattr(queries, "_BATCH", 3)
     two = "    two: {token: token-for-two, tenants: [acme, globex]}\ndefaults:"
     m = await mayday_on_each_store(scene.POLICY.replace("defaults:", two))
     made = [await m.pause(f"run-{n}", "globex" if n % 3 else "acme") for n in range(12)]
@@ -66,7 +66,7 @@ async def test_pages_hold_each_signal_once(mayday_on_each_store, monkeypatch, to
 
 
 async def test_a_rare_filter_gives_a_cursor_in_place_of_a_long_scan(m, monkeypatch):
-    monkeypatch.setattr(reading, "_MOST_SCANNED", 2)
+    monkeypatch.setattr(queries, "_MAX_SCANNED", 2)
     wanted = await scene.raised(m, "first")
     for number in range(3):
         await m.pause(f"run-{number}", "acme")

@@ -140,7 +140,7 @@ async def test_a_window_has_one_signal_and_rolls_over(mayday_on_each_store, mode
     assert (await m.run("c"))["status"] == "active"
 
     next_month = periods(m.guard.clock())[-1][2] + 1
-    m.guard.records._clock = lambda: next_month
+    m.guard.clock = lambda: next_month
     assert refusal(await Agent(m, "c", limit=200).turn()) is None
 
 
@@ -208,7 +208,7 @@ async def test_seconds_leave_out_pauses_and_the_users_turn(mayday, model):
     def later(seconds):
         nonlocal now
         now += seconds
-        m.guard.records._clock = lambda: now
+        m.guard.clock = lambda: now
 
     async def turn(says):
         model.says(says)
@@ -238,11 +238,11 @@ async def test_seconds_leave_out_a_tenants_pause_that_the_run_sat_out(mayday_on_
     m = await mayday_on_each_store(budgets("run: {seconds: 100}"))
     start = m.guard.clock()
     await m.get("/r/job/crm/orders/1")
-    m.guard.records._clock = lambda: start + 30
+    m.guard.clock = lambda: start + 30
     signal = (await m.review("POST", "/tenants/default/pause", {})).json
-    m.guard.records._clock = lambda: start + 1030
+    m.guard.clock = lambda: start + 1030
     await m.decide(signal, "resume")
-    m.guard.records._clock = lambda: start + 1040
+    m.guard.clock = lambda: start + 1040
     assert (await m.get("/r/job/crm/orders/2")).status == 200
     usage = (await m.get("/r/job/mayday/v1/run")).json["budget"]["seconds"]
     assert usage["used"] == pytest.approx(40, abs=5)

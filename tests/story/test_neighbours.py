@@ -233,6 +233,6 @@ async def test_waiting_for_the_user_after_a_broken_turn_is_not_counted(mayday, m
     agent = Agent(m, stream=True)
     model.says(ending, "Done.")
     assert (await agent.turn()).error
-    m.guard.records._clock = lambda: time.time() + 3600
+    m.guard.clock = lambda: time.time() + 3600
     agent.user("Back from lunch. Try again.")
     assert (await agent.turn()).text == "Done."

@@ -8,7 +8,7 @@ async def test_a_write_after_all_the_time_is_used_is_over_budget(mayday):
     m = await mayday(policy("budgets: {run: {seconds: 100}}"))
     agent, later = Agent(m), m.guard.clock() + 150
     await agent.crm("GET", "/orders")
-    m.guard.records._clock = lambda: later
+    m.guard.clock = lambda: later
     assert (await agent.crm("POST", "/orders", {})).json["type"] == "urn:mayday:budget-exhausted"
     signal = await m.signal("budget_exhausted")
     assert [call["tool"] for call in signal["blocked_calls"]] == ["crm POST /orders"]

@@ -1,7 +1,7 @@
 import pytest
 
 from proxy.core.triggers import looks_failed
-from tests.triggers.watched import use_of
+from tests.triggers.watched import parse_call
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 3\n'
 
@@ -34,7 +34,7 @@ TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError
     ],
 )
 def test_a_client_marks_an_error(text):
-    assert looks_failed(use_of("lookup"), text, None)
+    assert looks_failed(parse_call("lookup"), text, None)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_a_client_marks_an_error(text):
     ],
 )
 def test_text_that_only_mentions_errors_is_none(text):
-    assert not looks_failed(use_of("lookup"), text, None)
+    assert not looks_failed(parse_call("lookup"), text, None)
 
 
 @pytest.mark.parametrize(
@@ -86,9 +86,9 @@ def test_text_that_only_mentions_errors_is_none(text):
     ],
 )
 def test_shell_commands(command, text, flagged, failed):
-    assert looks_failed(use_of("bash", {"command": command}), text, flagged) is failed
+    assert looks_failed(parse_call("bash", {"command": command}), text, flagged) is failed
 
 
 def test_the_formats_flag_outranks_the_text():
-    assert looks_failed(use_of("lookup"), "nothing here", True)
-    assert not looks_failed(use_of("read_file"), "Error: first line of a log", False)
+    assert looks_failed(parse_call("lookup"), "nothing here", True)
+    assert not looks_failed(parse_call("read_file"), "Error: first line of a log", False)

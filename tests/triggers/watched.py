@@ -4,15 +4,15 @@ import msgspec
 
 from proxy.config.rules import Rules
 from proxy.core import triggers
-from proxy.core.calls import ToolUse
+from proxy.core.call import Call
 from proxy.core.hashing import digest
 from proxy.core.json import canonical
 
 NOW = 1_800_000_000.0  # 2027-01-15T08:00:00Z
 
 
-def use_of(tool, arguments=None):
-    return ToolUse(tool, arguments or {}, digest(canonical(arguments or {})))
+def parse_call(tool, arguments=None):
+    return Call(tool, arguments or {}, digest(canonical(arguments or {})))
 
 
 class Watched:
@@ -40,7 +40,7 @@ class Watched:
 
     def result(self, tool, text, arguments, **fields):
         text = text if isinstance(text, str) else msgspec.json.encode(text).decode()
-        result = triggers.ToolResult(use_of(tool, arguments), tool, text=text, **fields)
+        result = triggers.ToolResult(parse_call(tool, arguments), tool, text=text, **fields)
         return self._keep(triggers.observe_result(self.watch, result, self.rules, NOW))
 
     def user(self, text):
@@ -48,7 +48,7 @@ class Watched:
 
     def calls(self, tool, **arguments):
         before = self.stored
-        findings = triggers.check_retry(self.watch, use_of(tool, arguments), tool, self.rules)
+        findings = triggers.check_retry(self.watch, parse_call(tool, arguments), tool, self.rules)
         assert self.stored == before
         return self._keep(findings)
 

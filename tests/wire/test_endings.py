@@ -6,9 +6,9 @@ import aiohttp
 import msgspec
 import pytest
 
-from proxy.guard.model.stored_replies import StoredReply
+from proxy.core.conversation import HistoryRepair
+from proxy.core.model.stored_replies import StoredReply
 from proxy.wire.registry import FORMATS
-from proxy.wire.types import HistoryRepair
 from tests.support.model import Conversation, ScriptedModel, Turn
 from tests.support.sdks import ask_sdk, sdk_error
 from tests.wire.buffered import CALLS, PROBLEM, every_format, open_buffer, request_of, written

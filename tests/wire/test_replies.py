@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from proxy.core.calls import Usage
+from proxy.core.conversation import Usage
 from proxy.core.errors import BadInput
 from proxy.wire.registry import FORMATS, metered_usage
 from tests.support.model_replies import event, typed_event

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from proxy.core.calls import ToolUse
+from proxy.core.call import Call
 from proxy.core.effects.classification import MAX_PARSED, Classification, write
 from proxy.core.effects.http import SAFE_METHODS, classify_graphql, classify_request
 from proxy.core.effects.known_tools import is_shell, shell_command_of
@@ -41,16 +41,16 @@ _HTTP_CLIENT = wordset("http https fetch request requests curl api web url make 
 _METHODS = SAFE_METHODS | wordset("POST PUT PATCH DELETE")
 
 
-def classify_arguments(use: ToolUse) -> Classification | None:
-    if is_shell(use):
-        return _classify_shell_tool(use)
-    if not use.arguments or len(use.name) > MAX_NAME:
+def classify_arguments(call: Call) -> Classification | None:
+    if is_shell(call):
+        return _classify_shell_tool(call)
+    if not call.arguments or len(call.name) > MAX_NAME:
         return None
-    words = split_words(bare_name(use.name))
+    words = split_words(bare_name(call.name))
     found = (
-        _classify_graphql_tool(use, words)
-        or _classify_sql_tool(use, words)
-        or _classify_http_tool(use.arguments, words)
+        _classify_graphql_tool(call, words)
+        or _classify_sql_tool(call, words)
+        or _classify_http_tool(call.arguments, words)
     )
     return found if found and (not found.is_read or _only_runs(words)) else None
 
@@ -64,13 +64,13 @@ def _only_runs(words: list[str]) -> bool:
     return bool(is_general) and not acts
 
 
-def _classify_shell_tool(use: ToolUse) -> Classification:
-    command = shell_command_of(use)
+def _classify_shell_tool(call: Call) -> Classification:
+    command = shell_command_of(call)
     if command is None:
         return write("it is a shell, and no command shows that this call only reads")
-    if isinstance(use.arguments, dict):
-        action = use.arguments.get("action")
-        settings = use.arguments | action if isinstance(action, dict) else use.arguments
+    if isinstance(call.arguments, dict):
+        action = call.arguments.get("action")
+        settings = call.arguments | action if isinstance(action, dict) else call.arguments
         if settings.get("is_input") in (True, "true"):
             return write("it types into a running program")
         env = settings.get("env") or {}
@@ -79,18 +79,18 @@ def _classify_shell_tool(use: ToolUse) -> Classification:
     return classify_shell(command)
 
 
-def _classify_graphql_tool(use: ToolUse, words: list[str]) -> Classification | None:
+def _classify_graphql_tool(call: Call, words: list[str]) -> Classification | None:
     expected = "graphql" in words or "gql" in words
-    return classify_graphql(use.arguments, expected) if expected or words == ["query"] else None
+    return classify_graphql(call.arguments, expected) if expected or words == ["query"] else None
 
 
-def _classify_sql_tool(use: ToolUse, words: list[str]) -> Classification | None:
-    arguments = use.arguments if isinstance(use.arguments, dict) else {"query": use.arguments}
+def _classify_sql_tool(call: Call, words: list[str]) -> Classification | None:
+    arguments = call.arguments if isinstance(call.arguments, dict) else {"query": call.arguments}
     given = {key: arguments[key] for key in _SQL_KEYS if arguments.get(key)}
     if not given:
         return _find_sql_write(arguments, words)
     texts = [text for v in given.values() for text in (v if isinstance(v, list) else [v])]
-    if not _expects_sql(use, words, given):
+    if not _expects_sql(call, words, given):
         if "query" not in words:
             return None  # a search for "drop table" drops nothing
         openings = [text[:MAX_DESCRIPTION] for text in texts if isinstance(text, str)]
@@ -121,13 +121,13 @@ def _find_sql_write(arguments: dict[str, Any], words: list[str]) -> Classificati
     return None
 
 
-def _expects_sql(use: ToolUse, words: list[str], given: dict[str, Any]) -> bool:
+def _expects_sql(call: Call, words: list[str], given: dict[str, Any]) -> bool:
     if any(key.startswith("sql") for key in given):
         return True
     if PLAIN_READS.intersection(words) and "query" not in words:
         return False
     runs = "query" in words or bool(RUN_VERBS.intersection(words))
-    described = "SQL" in use.description[:MAX_DESCRIPTION]
+    described = "SQL" in call.description[:MAX_DESCRIPTION]
     return "sql" in words or (runs and (described or bool(_DATABASES.intersection(words))))
 
 

@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from proxy.core.calls import Effect
+from proxy.core.call import Effect
 
 # Longer commands, SQL and GraphQL are not parsed, and so are writes.
 MAX_PARSED = 32_768

@@ -1,7 +1,7 @@
 """Classify a call as a read or a write. The first source with an answer wins."""
 
 from proxy.config.rules import Tools
-from proxy.core.calls import ToolUse
+from proxy.core.call import Call
 from proxy.core.effects.arguments import classify_arguments
 from proxy.core.effects.classification import Classification, read, write
 from proxy.core.effects.http import classify_request
@@ -10,18 +10,18 @@ from proxy.core.effects.names import classify_name
 from proxy.core.globs import first_match
 
 
-def effect_of(use: ToolUse, tools: Tools) -> Classification:
+def effect_of(call: Call, tools: Tools) -> Classification:
     return (
-        _by_policy(use, tools)
-        or _by_declaration(use)
-        or classify_arguments(use)
-        or classify_known_tool(use)
-        or classify_name(use.name, use.description)
+        _by_policy(call, tools)
+        or _by_declaration(call)
+        or classify_arguments(call)
+        or classify_known_tool(call)
+        or classify_name(call.name, call.description)
     )
 
 
-def _by_policy(use: ToolUse, tools: Tools) -> Classification | None:
-    names = use.names
+def _by_policy(call: Call, tools: Tools) -> Classification | None:
+    names = call.names
     if pattern := first_match(tools.write, names):
         return write(f"the policy's tools.write has {pattern}")
     if pattern := first_match(tools.read, names):
@@ -31,15 +31,15 @@ def _by_policy(use: ToolUse, tools: Tools) -> Classification | None:
     return None
 
 
-def _by_declaration(use: ToolUse) -> Classification | None:
-    if use.opaque:
+def _by_declaration(call: Call) -> Classification | None:
+    if call.opaque:
         return write("the call could not be read")
-    if use.contract_effect:
-        return Classification(use.contract_effect, "the upstream's contract says so")
-    if use.method:
-        return classify_request(use.method, use.name, use.arguments)
-    if use.read_only_hint is None:
+    if call.contract_effect:
+        return Classification(call.contract_effect, "the upstream's contract says so")
+    if call.method:
+        return classify_request(call.method, call.name, call.arguments)
+    if call.read_only_hint is None:
         return None
     return (
-        read("its readOnlyHint is true") if use.read_only_hint else write("readOnlyHint is false")
+        read("its readOnlyHint is true") if call.read_only_hint else write("readOnlyHint is false")
     )

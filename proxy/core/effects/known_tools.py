@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from proxy.config.rules import Tools
-from proxy.core.calls import ToolUse
+from proxy.core.call import Call
 from proxy.core.effects.classification import Classification, read, write
 from proxy.core.effects.names import MAX_NAME, bare_name, split_words
 from proxy.core.effects.vocabulary import wordset
@@ -44,47 +44,47 @@ _SHELL_FILLERS = wordset("run execute local container in tool system")
 _COMMAND_KEYS = ("command", "cmd", "commands", "script", "input")
 
 
-def classify_known_tool(use: ToolUse) -> Classification | None:
-    if own_tool(use.name, use.description):
+def classify_known_tool(call: Call) -> Classification | None:
+    if own_tool(call.name, call.description):
         return read("it is one of Mayday's own tools")
-    if use.upstream or use.name.startswith("mcp__"):
+    if call.upstream or call.name.startswith("mcp__"):
         return None  # a server's `think` or `todo_write` is not the agent's
-    name = _normalize_name(use.name)
-    if name in _EDITORS and isinstance(use.arguments, dict) and "command" in use.arguments:
-        if use.arguments["command"] == "view":
+    name = _normalize_name(call.name)
+    if name in _EDITORS and isinstance(call.arguments, dict) and "command" in call.arguments:
+        if call.arguments["command"] == "view":
             return read("the editor's command is view")
         return write("the editor's command is not view")
     if name in _READ_TOOLS:
         return read("it is a built-in tool that only looks")
-    if name in _BOOKKEEPING or use.name in _BOOKKEEPING_EXACT:
+    if name in _BOOKKEEPING or call.name in _BOOKKEEPING_EXACT:
         return read("it is an agent's own bookkeeping")
     if name in _WRITE_TOOLS:
         return write("it is a built-in tool that makes changes")
-    return read("it only carries the final answer") if _is_known_final(use) else None
+    return read("it only carries the final answer") if _is_known_final(call) else None
 
 
-def is_final_answer(use: ToolUse, tools: Tools) -> bool:
+def is_final_answer(call: Call, tools: Tools) -> bool:
     """Whether the call is only a way to hand over the answer."""
-    is_final = _is_known_final(use) or first_match(tools.final, use.names)
-    return bool(is_final) and not first_match(tools.write, use.names)
+    is_final = _is_known_final(call) or first_match(tools.final, call.names)
+    return bool(is_final) and not first_match(tools.write, call.names)
 
 
-def is_shell(use: ToolUse) -> bool:
-    if use.method or (use.name == "exec" and isinstance(use.arguments, str)):
+def is_shell(call: Call) -> bool:
+    if call.method or (call.name == "exec" and isinstance(call.arguments, str)):
         return False  # Codex's free-form `exec` takes JavaScript
-    if _is_shell_name(use.name[:MAX_NAME]):
+    if _is_shell_name(call.name[:MAX_NAME]):
         return True
-    return bool(use.aliases) and any(_is_shell_name(name[:MAX_NAME]) for name in use.aliases)
+    return bool(call.aliases) and any(_is_shell_name(name[:MAX_NAME]) for name in call.aliases)
 
 
-def shell_command_of(use: ToolUse) -> str | None:
+def shell_command_of(call: Call) -> str | None:
     """The command line that a shell tool is asked to run. An argument vector is quoted."""
-    return _command_in(use.arguments) if is_shell(use) else None
+    return _command_in(call.arguments) if is_shell(call) else None
 
 
-def command_argument(use: ToolUse) -> str | None:
+def command_argument(call: Call) -> str | None:
     """What a tool that isn't named like a shell may run."""
-    arguments = use.arguments if isinstance(use.arguments, dict) else {}
+    arguments = call.arguments if isinstance(call.arguments, dict) else {}
     given = {key: arguments[key] for key in ("command", "cmd", "args") if key in arguments}
     return _command_in(given)
 
@@ -119,10 +119,12 @@ def _is_shell_name(name: str) -> bool:
     return bool(words & _SHELL_WORDS) and words <= _SHELL_WORDS | _SHELL_FILLERS
 
 
-def _is_known_final(use: ToolUse) -> bool:
-    if use.upstream or use.method or use.opaque:
+def _is_known_final(call: Call) -> bool:
+    if call.upstream or call.method or call.opaque:
         return False
-    return _normalize_name(use.name) in _FINAL_ANSWER_TOOLS or use.name.startswith("final_result_")
+    return _normalize_name(call.name) in _FINAL_ANSWER_TOOLS or call.name.startswith(
+        "final_result_"
+    )
 
 
 def _normalize_name(name: str) -> str:

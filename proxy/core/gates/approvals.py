@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from proxy.config.base import string_list
 from proxy.config.gates import ApprovalRule
-from proxy.core.calls import ToolUse
+from proxy.core.call import Call
 from proxy.core.effects import shell_command_of
 from proxy.core.findings import Evidence, Finding
 from proxy.core.gates.changes import FileChanges
@@ -25,12 +25,12 @@ _UNREADABLE_ARGUMENTS = "its arguments could not be read"
 
 
 def approval_needed(
-    rule: ApprovalRule, state: GateState, use: ToolUse, changes: Callable[[], FileChanges]
+    rule: ApprovalRule, state: GateState, call: Call, changes: Callable[[], FileChanges]
 ) -> Finding | None:
-    if rule.tool and not first_match(string_list(rule.tool), use.names):
+    if rule.tool and not first_match(string_list(rule.tool), call.names):
         return None
     details: dict[str, None] = {}
-    for detail in _condition_matches(rule, state, use, changes):
+    for detail in _condition_matches(rule, state, call, changes):
         if detail is None:
             return None
         details[detail] = None
@@ -47,25 +47,25 @@ def approval_needed(
 
 
 def _condition_matches(
-    rule: ApprovalRule, state: GateState, use: ToolUse, changes: Callable[[], FileChanges]
+    rule: ApprovalRule, state: GateState, call: Call, changes: Callable[[], FileChanges]
 ) -> Iterator[str | None]:
     """For each condition, cheapest first: how the call meets it, or None."""
     if rule.measure:
         yield measure_violation(state, rule.measure)
-    if use.opaque:
+    if call.opaque:
         if rule.when or rule.command or rule.path or rule.adds:
             yield _UNREADABLE_ARGUMENTS
         return
     for field, test in rule.when.items():
-        if isinstance(use.arguments, str) and not rule.tool:
+        if isinstance(call.arguments, str) and not rule.tool:
             yield None  # free-form input, such as a patch, has no fields to test
-        values = values_at(use.arguments, field)
+        values = values_at(call.arguments, field)
         wanted = ", ".join(f"{op} {v}" for op, v in test.model_dump(exclude_unset=True).items())
         detail = f"{field} could not be read" if UNREADABLE in values else f"{field}: {wanted}"
         yield detail if satisfies(test, values) else None
     if rule.command:
-        line = shell_command_of(use) or changes().command
-        command = matching_command(string_list(rule.command), use, line)
+        line = shell_command_of(call) or changes().command
+        command = matching_command(string_list(rule.command), call, line)
         yield command and f"it runs {command}"
     if rule.path or rule.adds:
         yield from _change_matches(rule, changes())

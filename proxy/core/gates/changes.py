@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from proxy.core.calls import ToolUse
+from proxy.core.call import Call
 from proxy.core.effects import shell_command_of
 from proxy.core.effects.known_tools import command_argument
 from proxy.core.effects.names import split_words
@@ -36,17 +36,17 @@ class FileChanges(Struct):
     command: str | None = None  # given to a tool that isn't known to be a shell
 
 
-def changes_of(use: ToolUse) -> FileChanges:
+def changes_of(call: Call) -> FileChanges:
     changes = FileChanges()
-    if (command := shell_command_of(use)) is None:
-        arguments = {"code": use.arguments} if isinstance(use.arguments, str) else use.arguments
+    if (command := shell_command_of(call)) is None:
+        arguments = {"code": call.arguments} if isinstance(call.arguments, str) else call.arguments
         _collect(arguments, "", changes)
-        if _REMOVES.intersection(split_words(use.name)):
+        if _REMOVES.intersection(split_words(call.name)):
             changes.removed = list(changes.named)
             changes.edits = changes.edits or [Edit(path) for path in changes.named]
-        changes.command = command = command_argument(use)
+        changes.command = command = command_argument(call)
     if command and not (changes.command or "").isidentifier():  # an editor's command is one word
-        shell = ShellChanges(command, _working_directory(use.arguments))
+        shell = ShellChanges(command, _working_directory(call.arguments))
         changes.edits += shell.edits
         changes.named += shell.named
         changes.removed += shell.removed
@@ -58,11 +58,11 @@ def changes_of(use: ToolUse) -> FileChanges:
     return changes
 
 
-def diffs_of(use: ToolUse) -> list[str]:
+def diffs_of(call: Call) -> list[str]:
     """A unified diff of each edit that the call spells out. Lines count from each fragment."""
     return [
         "\n".join([f"--- a/{e.path.lstrip('/')}", f"+++ b/{e.path.lstrip('/')}", *e.lines, ""])
-        for e in changes_of(use).edits
+        for e in changes_of(call).edits
         if e.lines
     ]
 

@@ -4,7 +4,7 @@ import posixpath
 import re
 from fnmatch import fnmatchcase
 
-from proxy.core.calls import ToolUse
+from proxy.core.call import Call
 from proxy.core.effects.shell.programs import only_reads
 from proxy.core.effects.shell.syntax import UNKNOWN
 from proxy.core.effects.shell.wrappers import parse_script
@@ -16,9 +16,9 @@ MAX_WORDS = 50_000  # a command with more is taken to run anything
 _RUN_CODE = wordset("ssh su sudo sh bash zsh dash docker kubectl watch python python3 node perl")
 
 
-def matching_command(patterns: list[str], use: ToolUse, text: str | None) -> str | None:
+def matching_command(patterns: list[str], call: Call, text: str | None) -> str | None:
     """`text` is the call's command line, if it has one."""
-    commands = _commands_of(use, text)
+    commands = _commands_of(call, text)
     if sum(len(words) for words, _ in commands) > MAX_WORDS:
         return patterns[0]
     for pattern in patterns:
@@ -31,12 +31,12 @@ def matching_command(patterns: list[str], use: ToolUse, text: str | None) -> str
     return None
 
 
-def _commands_of(use: ToolUse, text: str | None) -> list[tuple[list[str], bool]]:
+def _commands_of(call: Call, text: str | None) -> list[tuple[list[str], bool]]:
     """Each command's words, and whether the program may stand anywhere among them."""
-    arguments = use.arguments if isinstance(use.arguments, dict) else {}
+    arguments = call.arguments if isinstance(call.arguments, dict) else {}
     code = arguments.get("code") or arguments.get("chars")
-    if text is None and isinstance(use.arguments, str):
-        code = use.arguments
+    if text is None and isinstance(call.arguments, str):
+        code = call.arguments
     is_program = isinstance(code, str) and not code.lstrip().startswith("*** ")
     return (_tokenize(str(code)) if is_program else []) + (_parse(text) if text else [])
 

@@ -6,7 +6,7 @@ from proxy.config.base import string_list
 from proxy.config.gates import Measure
 from proxy.config.patterns import compile_re2
 from proxy.config.rules import Rules
-from proxy.core.calls import ToolUse
+from proxy.core.call import Call
 from proxy.core.effects.known_tools import command_argument, shell_command_of
 from proxy.core.gates.commands import matching_command
 from proxy.core.gates.state import MAX_MEASURES, GateState
@@ -20,10 +20,10 @@ MAX_SEARCHED = 262_144  # characters from the end of a result, where totals stan
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
-def record_measures(state: GateState, use: ToolUse, text: str, rules: Rules) -> None:
+def record_measures(state: GateState, call: Call, text: str, rules: Rules) -> None:
     for rule in rules.require_approval:
         measure = rule.measure
-        if measure is None or not _is_source(measure, use):
+        if measure is None or not _is_source(measure, call):
             continue
         if (number := _extract_number(measure, text)) is not None:
             state.measured.pop(_key(measure), None)
@@ -44,13 +44,13 @@ def measure_violation(state: GateState, measure: Measure) -> str | None:
     return None
 
 
-def _is_source(measure: Measure, use: ToolUse) -> bool:
-    if measure.tool and not first_match(string_list(measure.tool), use.names):
+def _is_source(measure: Measure, call: Call) -> bool:
+    if measure.tool and not first_match(string_list(measure.tool), call.names):
         return False
     if not measure.command:
         return True
-    line = shell_command_of(use) or command_argument(use)
-    return matching_command(string_list(measure.command), use, line) is not None
+    line = shell_command_of(call) or command_argument(call)
+    return matching_command(string_list(measure.command), call, line) is not None
 
 
 def _extract_number(measure: Measure, text: str) -> float | None:

@@ -14,14 +14,14 @@ from proxy.core.routes.classify import (
 )
 from proxy.core.routes.contracts import contract_effect, contract_tool_effect, idempotency_key
 from proxy.core.routes.lookups import Lookup, lookup_for, read_lookup
-from proxy.core.routes.types import HttpReply, HttpRequest, Route, Verdict
+from proxy.core.routes.types import HttpReply, HttpRequest, Outcome, Route
 
 __all__ = [
     "HttpReply",
     "HttpRequest",
     "Lookup",
+    "Outcome",
     "Route",
-    "Verdict",
     "classify_http",
     "classify_mcp",
     "classify_result",

@@ -2,7 +2,7 @@
 
 from math import ceil
 
-from proxy.core.routes.types import Verdict
+from proxy.core.routes.types import Outcome
 
 _ASK = {
     "credentials": "Ask a person for working credentials.",
@@ -12,42 +12,42 @@ _ASK = {
 }
 
 
-def next_step(verdict: Verdict) -> str:
-    match verdict.route:
+def next_step(outcome: Outcome) -> str:
+    match outcome.route:
         case "ok":
             return "Carry on."
         case "repair":
-            return _repair(verdict)
+            return _repair(outcome)
         case "inspect":
-            return _inspect(verdict)
+            return _inspect(outcome)
         case "decide":
-            return f"Do not retry. {_ASK[verdict.cause or 'policy']}"
+            return f"Do not retry. {_ASK[outcome.cause or 'policy']}"
         case "wait":
-            when = f"{ceil(verdict.retry_after)} s" if verdict.retry_after else "a few seconds"
-            key = ", with the same idempotency key" if verdict.same_key_only else ""
+            when = f"{ceil(outcome.retry_after)} s" if outcome.retry_after else "a few seconds"
+            key = ", with the same idempotency key" if outcome.same_key_only else ""
             return f"Wait {when}, then send the request again unchanged{key}."
 
 
-def _repair(verdict: Verdict) -> str:
-    if verdict.fields:
-        return f"Correct these fields and send the request again: {', '.join(verdict.fields)}."
-    if verdict.location:
-        return f"Send the request to {verdict.location} instead."
-    if not verdict.failure:
+def _repair(outcome: Outcome) -> str:
+    if outcome.fields:
+        return f"Correct these fields and send the request again: {', '.join(outcome.fields)}."
+    if outcome.location:
+        return f"Send the request to {outcome.location} instead."
+    if not outcome.failure:
         return "Nothing is there. If you expected something, check the path and the identifier."
     return "Correct the request from the error's text. Sent unchanged, it will fail again."
 
 
-def _inspect(verdict: Verdict) -> str:
-    if verdict.completed_items:
+def _inspect(outcome: Outcome) -> str:
+    if outcome.completed_items:
         return (
             "Do not send the whole batch again: some items were completed, including "
-            f"{', '.join(verdict.completed_items[:10])}. Send only the items that failed."
+            f"{', '.join(outcome.completed_items[:10])}. Send only the items that failed."
         )
-    if verdict.partial:
+    if outcome.partial:
         return "Do not send the whole batch again. Find the items that failed, and send only those."
-    target = verdict.location or "the target"
-    if not verdict.failure:
+    target = outcome.location or "the target"
+    if not outcome.failure:
         return f"Do not send it again yet. Read {target}, and act on the state you find."
     return (
         f"Do not send it again yet: all or part of it may have completed. Read {target} to see "

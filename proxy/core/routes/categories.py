@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, structs
 
-from proxy.core.routes.types import Cause, Route, Verdict
+from proxy.core.routes.types import Cause, Outcome, Route
 
 
 class CategoryInfo(NamedTuple):
@@ -63,7 +63,7 @@ def most_severe(categories: Iterable[str]) -> str:
     return min(categories, key=list(CATEGORIES).index)
 
 
-def verdict_of(diagnosis: Diagnosis, writes: bool, safe_because: str | None = None) -> Verdict:
+def verdict_of(diagnosis: Diagnosis, writes: bool, safe_because: str | None = None) -> Outcome:
     """`safe_because` is the reason, if any, that this write does no harm when it is repeated."""
     info = CATEGORIES[diagnosis.category]
     route = info.write if writes else info.read
@@ -79,7 +79,7 @@ def verdict_of(diagnosis: Diagnosis, writes: bool, safe_because: str | None = No
         else:
             explanation += ", and the write may have been applied"
     is_empty_read = diagnosis.category == "missing" and not writes
-    return Verdict(
+    return Outcome(
         route=route,
         why=diagnosis.why or f"{diagnosis.evidence}: {explanation}.",
         response_class=diagnosis.response_class,
@@ -95,10 +95,10 @@ def verdict_of(diagnosis: Diagnosis, writes: bool, safe_because: str | None = No
     )
 
 
-def limit_wait(verdict: Verdict, longest: float) -> Verdict:
+def limit_wait(outcome: Outcome, longest: float) -> Outcome:
     """A wait of more than `longest` seconds is for a person to decide on."""
-    if verdict.route != "wait" or (verdict.retry_after or 0) <= longest:
-        return verdict
-    why = f"The service asks for a wait of {verdict.retry_after:.0f} s; the limit is {longest:g} s."
-    cause: Cause = "policy" if verdict.outage else "money"
-    return structs.replace(verdict, route="decide", why=why, cause=cause)
+    if outcome.route != "wait" or (outcome.retry_after or 0) <= longest:
+        return outcome
+    why = f"The service asks for a wait of {outcome.retry_after:.0f} s; the limit is {longest:g} s."
+    cause: Cause = "policy" if outcome.outage else "money"
+    return structs.replace(outcome, route="decide", why=why, cause=cause)

@@ -18,7 +18,7 @@ from proxy.core.routes.headers import by_headers
 from proxy.core.routes.problems import PROBLEM_MEDIA_TYPES, by_problem, normalize_problem
 from proxy.core.routes.protocols import by_protocol, by_result, by_rpc
 from proxy.core.routes.statuses import status_category, transport_category, was_never_sent
-from proxy.core.routes.types import HttpReply, HttpRequest, Verdict
+from proxy.core.routes.types import HttpReply, HttpRequest, Outcome
 
 _FAILURE_HINT = re.compile(rb'"(?:(?:ok|success)"\s*:\s*false|error")')
 _ENVELOPE = {"error", "error_description", "message", "code", "status", "request_id"}
@@ -26,7 +26,7 @@ _ENVELOPE = {"error", "error_description", "message", "code", "status", "request
 
 def classify_http(
     request: HttpRequest, reply: HttpReply, contract: Contract | None, now: float
-) -> Verdict:
+) -> Outcome:
     exchange = HttpExchange(request, reply, contract)
     if exchange.media_type in PROBLEM_MEDIA_TYPES:
         normalize_problem(exchange)
@@ -43,19 +43,19 @@ def classify_http(
     return add_details(_verdict_with_idempotency(diagnosis, exchange), exchange, now)
 
 
-def classify_transport(error: str, writes: bool) -> Verdict:
+def classify_transport(error: str, writes: bool) -> Outcome:
     """A failure with no reply, named by its RFC 9209 token."""
     category = transport_category(error)
     unsent = was_never_sent(error)
     evidence = f"{error}, so nothing was sent" if unsent else error
-    verdict = verdict_of(Diagnosis(category, f"The request met {evidence}", error), writes)
-    verdict.timeout = error.endswith("_timeout")
-    verdict.unsent = unsent
-    verdict.message = error
-    return verdict
+    outcome = verdict_of(Diagnosis(category, f"The request met {evidence}", error), writes)
+    outcome.timeout = error.endswith("_timeout")
+    outcome.unsent = unsent
+    outcome.message = error
+    return outcome
 
 
-def classify_mcp(message: Any, writes: bool, contract: Contract | None, tool: str = "") -> Verdict:
+def classify_mcp(message: Any, writes: bool, contract: Contract | None, tool: str = "") -> Outcome:
     """The JSON-RPC response to a call. A contract's `request` conditions match `tool`."""
     exchange = HttpExchange.of_tool(tool, writes, contract)
     response = as_dict(message)
@@ -68,7 +68,7 @@ def classify_mcp(message: Any, writes: bool, contract: Contract | None, tool: st
 
 def classify_result(
     text: str, writes: bool, contract: Contract | None, tool: str = ""
-) -> Verdict | None:
+) -> Outcome | None:
     """A local tool's result. None if the contract has nothing to say of it."""
     exchange = HttpExchange.of_tool(tool, writes, contract, text)
     diagnosis = by_result(exchange, flagged=False)
@@ -124,7 +124,7 @@ def _by_status(exchange: HttpExchange) -> Diagnosis:
     return Diagnosis(category, f"Status {status}", f"http_{status}", partial=status == 207)
 
 
-def _verdict_with_idempotency(diagnosis: Diagnosis, exchange: HttpExchange) -> Verdict:
+def _verdict_with_idempotency(diagnosis: Diagnosis, exchange: HttpExchange) -> Outcome:
     """A write whose outcome is unknown may still be one that is safe to repeat."""
     request = exchange.request
     if not request.writes or diagnosis.category == "ok":
@@ -133,8 +133,8 @@ def _verdict_with_idempotency(diagnosis: Diagnosis, exchange: HttpExchange) -> V
         return verdict_of(diagnosis, True, f"{request.method} is idempotent")
     if not idempotency_key(exchange.contract, request):
         return verdict_of(diagnosis, True)
-    verdict = verdict_of(diagnosis, True, "the service honours its idempotency key")
+    outcome = verdict_of(diagnosis, True, "the service honours its idempotency key")
     # Under a key, a 409 can mean that the first attempt is still running.
     may_have_run = diagnosis.category in UNCERTAIN or exchange.reply.status == 409
-    verdict.same_key_only = verdict.route == "wait" and may_have_run
-    return verdict
+    outcome.same_key_only = outcome.route == "wait" and may_have_run
+    return outcome

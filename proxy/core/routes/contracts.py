@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from proxy.config.base import as_list
 from proxy.config.contracts import Batch, Contract
 from proxy.config.selectors import parse_selector
-from proxy.core.calls import Effect
+from proxy.core.call import Effect
 from proxy.core.routes.categories import Diagnosis, most_severe
 from proxy.core.routes.exchange import MAX_ITEMS, HttpExchange, as_dict, as_text, one_line
 from proxy.core.routes.statuses import status_category

@@ -5,7 +5,7 @@ from typing import Any
 
 from proxy.core.routes.exchange import HttpExchange, as_text, one_line
 from proxy.core.routes.headers import read_delay, stated_delay
-from proxy.core.routes.types import Verdict
+from proxy.core.routes.types import Outcome
 
 MAX_MESSAGE = 300
 MAX_FIELDS = 20
@@ -33,36 +33,36 @@ _OPERATION_IDS = ("$.instance", "header.x-request-id", "header.request-id")
 _LOCATIONS = ("header.operation-location", "header.location")
 
 
-def add_details(verdict: Verdict, exchange: HttpExchange, now: float) -> Verdict:
+def add_details(outcome: Outcome, exchange: HttpExchange, now: float) -> Outcome:
     if location := exchange.first_text(_LOCATIONS):
-        verdict.location = one_line(location, 2000)
-    if verdict.route == "ok":
-        return verdict
+        outcome.location = one_line(location, 2000)
+    if outcome.route == "ok":
+        return outcome
     contract = exchange.contract
-    _add_code(verdict, exchange)
-    if verdict.unmapped and verdict.code:
-        verdict.why = f"{verdict.why.removesuffix('.')} (no contract maps {verdict.code})."
-    verdict.message = _message(exchange)
+    _add_code(outcome, exchange)
+    if outcome.unmapped and outcome.code:
+        outcome.why = f"{outcome.why.removesuffix('.')} (no contract maps {outcome.code})."
+    outcome.message = _message(exchange)
     operation = exchange.first_text([*(contract.operation_id if contract else ()), *_OPERATION_IDS])
-    verdict.operation_id = one_line(operation) if operation else None
-    verdict.retry_after = stated_delay(exchange.reply.headers, now)
-    if verdict.retry_after is None and contract:
-        verdict.retry_after = read_delay(exchange.first_text(contract.retry_after) or "", now)
-    if verdict.route == "repair":
-        verdict.fields = _fields(exchange)
-    return verdict
+    outcome.operation_id = one_line(operation) if operation else None
+    outcome.retry_after = stated_delay(exchange.reply.headers, now)
+    if outcome.retry_after is None and contract:
+        outcome.retry_after = read_delay(exchange.first_text(contract.retry_after) or "", now)
+    if outcome.route == "repair":
+        outcome.fields = _fields(exchange)
+    return outcome
 
 
-def _add_code(verdict: Verdict, exchange: HttpExchange) -> None:
+def _add_code(outcome: Outcome, exchange: HttpExchange) -> None:
     """Name the reply's most specific code where the route had to do without it."""
-    if verdict.code or not exchange.codes or not exchange.codes[0][0]:
+    if outcome.code or not exchange.codes or not exchange.codes[0][0]:
         return
     codes, contract = exchange.codes[0], exchange.contract
-    verdict.code = codes[0]
+    outcome.code = codes[0]
     if contract and any(map(contract.category_of, codes)):
-        verdict.response_class = f"{contract.name}:{verdict.code}"
+        outcome.response_class = f"{contract.name}:{outcome.code}"
     else:
-        verdict.unmapped = True
+        outcome.unmapped = True
 
 
 def _message(exchange: HttpExchange) -> str:

@@ -14,6 +14,8 @@ MAX_VALUE = 1000
 _FOUND: Conditions = {"status": [200]}
 _NOT_FOUND: Conditions = {"status": [404, 410]}
 
+LookupResult = Literal["present", "absent", "unknown"]
+
 
 class Lookup(Struct, frozen=True):
     target: str  # percent-encoded path and query for a GET, below the upstream's url
@@ -36,7 +38,7 @@ def lookup_for(contract: Contract | None, request: HttpRequest) -> Lookup | None
     return None
 
 
-def read_lookup(lookup: Lookup, reply: HttpReply) -> Literal["present", "absent", "unknown"]:
+def read_lookup(lookup: Lookup, reply: HttpReply) -> LookupResult:
     exchange = HttpExchange(HttpRequest("GET", writes=False), reply)
     present, absent = exchange.matches(lookup.present), exchange.matches(lookup.absent)
     if present == absent:

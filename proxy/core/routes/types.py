@@ -27,7 +27,7 @@ class HttpReply(Struct):
     whole: bool = True  # False if the body was cut
 
 
-class Verdict(Struct):
+class Outcome(Struct):
     route: Route
     why: str
     response_class: str  # short and stable: `http_429`, `stripe:card_declined`

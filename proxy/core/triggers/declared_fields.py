@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from proxy.config.rules import Rules
-from proxy.core.calls import ToolUse
+from proxy.core.call import Call
 from proxy.core.findings import Evidence
 from proxy.core.hashing import short_hash
 from proxy.core.json import children
@@ -39,7 +39,7 @@ def conflicting_values(
         state.values = []
     tool, document, match = state.steps[-1].tool, _document(result.text, setting.fields), None
     for field in setting.fields:
-        for record, value in _by_record(document, field, setting.key, result.use).items():
+        for record, value in _by_record(document, field, setting.key, result.call).items():
             new = ObservedValue(
                 short_hash(f"{field} {record}"), tool, _hash(value), _display(field, value)
             )
@@ -75,22 +75,24 @@ def record_retry_targets(state: TriggerState, result: ToolResult, rules: Rules) 
     tool = short_hash(result.tool)
     state.targets = [target for target in state.targets if target.tool != tool]
     for field in fields if result.failed else ():
-        if (value := _argument(result.use, field)) is not None:
+        if (value := _argument(result.call, field)) is not None:
             state.targets.append(
                 RetryTarget(tool, short_hash(field), _hash(value), _display(field, value))
             )
     state.targets = state.targets[-max(MAX_TARGETS, len(fields)) :]
 
 
-def changed_target(
-    state: TriggerState, use: ToolUse, tool: str, rules: Rules
-) -> TriggerMatch | None:
+def changed_target(state: TriggerState, call: Call, tool: str, rules: Rules) -> TriggerMatch | None:
     for field in rules.triggers.changed_target.fields if state.targets else ():
         which = (short_hash(tool), short_hash(field))
         target = next(
             (target for target in state.targets if (target.tool, target.field) == which), None
         )
-        if target and (value := _argument(use, field)) is not None and _hash(value) != target.value:
+        if (
+            target
+            and (value := _argument(call, field)) is not None
+            and _hash(value) != target.value
+        ):
             name = redact_name(tool)
             summary = f"{field} was {target.display}, and is now {_display(field, value)}"
             reason = f"{name} was retried with another {field}"
@@ -119,10 +121,10 @@ def _find(document: Any, field: str) -> Iterator[tuple[dict[str, Any], Any]]:
             pending += nested[: MAX_OBJECTS - len(pending)]
 
 
-def _by_record(document: Any, field: str, key: str | None, use: ToolUse) -> dict[int, Any]:
+def _by_record(document: Any, field: str, key: str | None, call: Call) -> dict[int, Any]:
     """The field's value for each record. A list whose records can't be told apart says nothing."""
     found: dict[int, list[Any]] = {}
-    outer = None if key is None else _argument(use, key) or _single_value(document, key)
+    outer = None if key is None else _argument(call, key) or _single_value(document, key)
     for holder, value in _find(document, field):
         record = None if key is None else holder.get(key, outer)
         if key is None or record is not None:
@@ -136,8 +138,8 @@ def _single_value(document: Any, field: str) -> Any:
     return values[0] if len(values) == 1 else None
 
 
-def _argument(use: ToolUse, field: str) -> Any:
-    values = [value for _, value in _find(use.arguments, field)]
+def _argument(call: Call, field: str) -> Any:
+    values = [value for _, value in _find(call.arguments, field)]
     return values[0] if len(values) == 1 else values or None
 
 

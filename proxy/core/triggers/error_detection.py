@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from proxy.core.calls import ToolUse
+from proxy.core.call import Call
 from proxy.core.effects import shell_command_of
 from proxy.core.result_data import enclosed_text, parse_document
 
@@ -54,9 +54,9 @@ _TIMEOUT = re.compile(
 )
 
 
-def looks_failed(use: ToolUse, text: str, flagged: bool | None) -> bool:
+def looks_failed(call: Call, text: str, flagged: bool | None) -> bool:
     """Whether a result is an error. `flagged` is the format's own flag, where it has one."""
-    command = shell_command_of(use)
+    command = shell_command_of(call)
     if command is not None and (code := _exit_code(text)) is not None:
         return code != 0 and not (code == 1 and _EXITS_1_FOR_NO.search(command[-EDGE:]))
     if flagged is not None:

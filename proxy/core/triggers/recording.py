@@ -64,7 +64,7 @@ def record_result(state: TriggerState, result: ToolResult, rules: Rules, now: fl
     state.steps = [*state.steps[1 - MAX_STEPS :], step]
     state.count += 1
     tool = short_hash(result.tool)
-    call = short_hash(result.use.name + result.use.fingerprint)
+    call = short_hash(result.call.name + result.call.fingerprint)
     result_hash = short_hash(result.text, call ^ result.media)
     identity = (call >> 16) << RESULT_BITS | result_hash >> (32 - RESULT_BITS)
     code = _step_code(state.step_codes, identity, result)
@@ -110,7 +110,7 @@ def _add_failure(
     error_class = short_hash(result.error_class or error_class_of(result.text) or "")
     kept = max(MAX_FAILURES, 2 * triggers.same_error.count, triggers.mixed_errors.count)
     oldest = state.count - MAX_CYCLE_LENGTH * triggers.same_error.count
-    if not state.failures and shell_command_of(result.use) is not None:
+    if not state.failures and shell_command_of(result.call) is not None:
         state.streaks.pop(state.steps[-1].tool, None)  # a test that fails after an edit
     state.failures = [failure for failure in state.failures[1 - kept :] if failure.step > oldest]
     state.failures.append(Failure(state.count, tool, call, words, error_class, exact=not words))
@@ -130,7 +130,7 @@ def _add_success(state: TriggerState, result: ToolResult, tool: int, call: int, 
         state.failures = []
         return
     state.failures = [failure for failure in state.failures if failure.call != call]
-    if state.failures and shell_command_of(result.use) is None:
+    if state.failures and shell_command_of(result.call) is None:
         # The tool works for other arguments: misses scattered through a batch are not one error.
         for failure in state.failures:
             failure.exact = failure.exact or failure.tool == tool
@@ -142,6 +142,6 @@ def _is_polling(result: ToolResult, rules: Rules) -> bool:
         (len(text) <= MAX_SHORT_RESULT and _PENDING_WORD.search(text))
         or _PENDING_STATUS.search(text)
         or _POLLS.search(result.tool[:EDGE].lower())
-        or _SLEEPS.search((shell_command_of(result.use) or "")[:EDGE])
-        or first_match(rules.triggers.loop.polling, result.use.names)
+        or _SLEEPS.search((shell_command_of(result.call) or "")[:EDGE])
+        or first_match(rules.triggers.loop.polling, result.call.names)
     )

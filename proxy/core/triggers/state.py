@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from proxy.core.calls import Effect, ToolUse
+from proxy.core.call import Call, Effect
 from proxy.core.findings import Evidence
 
 # A step code packs one step into an int: from the high bits, call hash, result hash, these flags.
@@ -18,7 +18,7 @@ CALL_SHIFT = FLAG_BITS + RESULT_BITS
 
 
 class ToolResult(Struct):
-    use: ToolUse
+    call: Call
     tool: str  # the name to group by
     effect: Effect
     text: str

@@ -1,7 +1,7 @@
 """Triggers for a run that keeps failing, loops, or makes no progress."""
 
 from proxy.config.rules import Rules
-from proxy.core.calls import ToolUse
+from proxy.core.call import Call
 from proxy.core.effects import shell_command_of
 from proxy.core.findings import Evidence
 from proxy.core.globs import first_match
@@ -79,7 +79,7 @@ def loop(state: TriggerState, result: ToolResult, rules: Rules) -> TriggerMatch 
             reason = f"{calls} got the same result {count} times over"
             return TriggerMatch("run", reason, _trace(state, result, length))
     # In a shell, a test that stays red through a few edits is ordinary work.
-    enough = setting.problems if shell_command_of(result.use) is None else count
+    enough = setting.problems if shell_command_of(result.call) is None else count
     repeats = _repeats_since_success(state)
     if repeats >= enough and (result.failed or mentions_trouble(result.text)):
         reason = f"{state.steps[-1].tool} reported the same problem {repeats} times"
@@ -103,9 +103,9 @@ def no_progress(state: TriggerState, result: ToolResult, rules: Rules) -> Trigge
 
 
 def low_trust_fallback(
-    state: TriggerState, use: ToolUse, tool: str, rules: Rules
+    state: TriggerState, call: Call, tool: str, rules: Rules
 ) -> TriggerMatch | None:
-    if not state.streaks or not first_match(rules.tools.low_trust, use.names):
+    if not state.streaks or not first_match(rules.tools.low_trust, call.names):
         return None
     name = redact_name(tool)
     for step in reversed(state.steps):

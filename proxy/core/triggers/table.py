@@ -18,7 +18,7 @@ import proxy.core.triggers.tasks as tasks
 import proxy.core.triggers.text as text_triggers
 from proxy.config.base import Severity
 from proxy.config.rules import Rules
-from proxy.core.calls import ToolUse
+from proxy.core.call import Call
 from proxy.core.findings import Finding, SignalType
 from proxy.core.triggers.recording import record_result
 from proxy.core.triggers.state import NEW_RESULT, ToolResult, TriggerMatch, TriggerState
@@ -90,9 +90,9 @@ def observe_answer(text: str, rules: Rules) -> list[Finding]:
     return _evaluate(ON_ANSWER, rules, text, rules)
 
 
-def check_retry(state: TriggerState, use: ToolUse, tool: str, rules: Rules) -> list[Finding]:
+def check_retry(state: TriggerState, call: Call, tool: str, rules: Rules) -> list[Finding]:
     """Check a call against earlier failures, before it is let through. Changes nothing."""
-    return _evaluate(ON_CALL, rules, state, use, tool, rules)
+    return _evaluate(ON_CALL, rules, state, call, tool, rules)
 
 
 def check_confidence(confidence: float, tool: str | None, rules: Rules) -> list[Finding]:

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from pydantic import ConfigDict, Field
 
-from proxy.core.decisions import Order
+from proxy.core.decisions import DecisionRequest
 from proxy.core.problems import Refusal
 from proxy.core.validation import validate
 from proxy.review.inputs import DECISION_BODIES, SignalFilter
@@ -41,7 +41,7 @@ class ListQuery(SignalFilter):
         return f"{path}?{urlencode(query)}" if query else path
 
 
-def parse_decision_form(req: ReviewerRequest, form: dict[str, str]) -> Order:
+def parse_decision_form(req: ReviewerRequest, form: dict[str, str]) -> DecisionRequest:
     """One form serves all five buttons, so the fields of the other decisions are dropped."""
     decision = next((name for name in DECISION_BODIES if name == req["decision"]), None)
     if decision is None:

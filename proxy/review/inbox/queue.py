@@ -8,11 +8,12 @@ from aiohttp import web
 from proxy.config.checks import BUILT_IN_ROUTES
 from proxy.core.errors import BadInput
 from proxy.core.findings import SignalType
-from proxy.core.grouping import Group, SignalSummary, group_by_cause, inbox_rows
 from proxy.core.hosts import SESSION_COOKIE
 from proxy.core.problems import Refusal
-from proxy.guard.reports import reading
+from proxy.core.signals.grouping import Group, SignalSummary, group_by_cause, inbox_rows
+from proxy.guard import queries
 from proxy.review import actions
+from proxy.review.access import AUTOMATION_LIMITS
 from proxy.review.auth import see_other
 from proxy.review.inbox.forms import ListQuery, parse_decision_form
 from proxy.review.inputs import SignalQuery
@@ -79,7 +80,8 @@ async def decide_group(req: ReviewerRequest) -> web.Response:
     order = parse_decision_form(req, form)
     if order.decision in ("approve", "reject"):
         raise BadInput("Calls are approved and rejected one at a time.")
-    req.access.require_can_decide(order)
+    if not req.access.may_make(order):
+        raise Refusal("forbidden", AUTOMATION_LIMITS)
     try:
         until = float(form.get("until", ""))
     except ValueError:
@@ -110,8 +112,8 @@ async def sign_out(req: ReviewerRequest) -> web.Response:
 
 async def _unresolved(req: ReviewerRequest) -> list[SignalSummary]:
     found = []
-    lists = reading.lists_of("unresolved", req.access.tenants)
-    async for _, signal in reading.scan(req.guard, lists, SignalSummary, newest_first=True):
+    lists = queries.lists_of("unresolved", req.access.tenants)
+    async for _, signal in queries.scan(req.guard, lists, SignalSummary, newest_first=True):
         if req.access.can_see(signal):
             found.append(signal)
             if len(found) == MAX_LISTED:

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from aiohttp import web
 
+from proxy.core.audit import AuditEntry
 from proxy.core.recoveries import RecoveryEntry
-from proxy.core.runs import Run
+from proxy.core.run import Run
 from proxy.core.validation import validate
-from proxy.guard.events import Event
-from proxy.guard.reports import reading
+from proxy.guard import queries
 from proxy.review import actions
 from proxy.review.auth import see_other
 from proxy.review.inbox.forms import ListQuery
@@ -41,13 +41,13 @@ async def runs_page(req: ReviewerRequest) -> web.Response:
     def wanted(run: Run) -> bool:
         return (tenants is None or run.tenant in tenants) and (view.run_id or "") in run.id
 
-    lists = reading.lists_of("runs", tenants)
-    page = await reading.page_of(req.guard, lists, Run, wanted, limit=PAGE_SIZE, cursor=view.cursor)
+    lists = queries.lists_of("runs", tenants)
+    page = await queries.page_of(req.guard, lists, Run, wanted, limit=PAGE_SIZE, cursor=view.cursor)
     return req.page(
         "runs.html",
         view=view,
         tenants=await actions.visible_tenants(req),
-        standings=await reading.standings(req.guard, page.items),
+        standings=await queries.statuses(req.guard, page.items),
         cursor=page.next,
     )
 
@@ -75,22 +75,22 @@ async def pause(req: ReviewerRequest) -> web.Response:
 async def _timeline(req: ReviewerRequest, run: Run) -> list[TimelineEntry]:
     where = (run.tenant, run.id, MAX_TIMELINE_ENTRIES)
     timeline = [TimelineEntry(run.created_at, "plain", "The run began", run.goal)]
-    for step in run.watch.steps:
+    for step in run.triggers.steps:
         # A step comes after the run's start, and before a signal of the same moment.
         at = max(run.created_at, step.at - 0.001)
         outcome, tone = ("failed", "bad") if step.failed else ("worked", "good")
         timeline.append(TimelineEntry(at, tone, f"{step.tool} {outcome}", step.summary))
-    for entry in await reading.latest_of_run(req.guard, "recoveries", RecoveryEntry, *where):
+    for entry in await queries.latest_of_run(req.guard, "recoveries", RecoveryEntry, *where):
         recovery = entry.recovery
         title = f"{recovery.target}: {recovery.response_class}, route {recovery.route}"
         timeline.append(TimelineEntry(entry.at, "warn", title, sentence(entry.why), entry.id, True))
     if req.access.routes is None:  # the log also covers other routes' signals
-        events = await reading.latest_of_run(req.guard, "events", Event, *where)
+        events = await queries.latest_of_run(req.guard, "events", AuditEntry, *where)
         timeline += map(_timeline_entry, events)
     return sorted(timeline, key=lambda moment: moment.at)
 
 
-def _timeline_entry(event: Event) -> TimelineEntry:
+def _timeline_entry(event: AuditEntry) -> TimelineEntry:
     data = event.data
     if event.kind == "signal":
         title = f"Signal: {data['trigger']}{' (shadow)' if data.get('shadow') else ''}"

@@ -5,7 +5,7 @@ from aiohttp import web
 from proxy.core.budgets import gauges
 from proxy.core.errors import BadInput
 from proxy.core.problems import Refusal
-from proxy.guard.reports import reading
+from proxy.guard import queries
 from proxy.review import actions
 from proxy.review.auth import see_other
 from proxy.review.inbox.forms import ListQuery, parse_decision_form
@@ -46,7 +46,7 @@ async def _page(
     signal = await actions.find_signal(req, req["id"])
     standing = None
     if signal.run_id and signal.status != "resolved":
-        standing = await reading.get_run(req.guard, signal.tenant_id, signal.run_id)
+        standing = await queries.get_run(req.guard, signal.tenant_id, signal.run_id)
     if standing:  # a paused run goes on spending, and a top-up is judged by where it is now
         budgets = req.guard.policy.rules_for(signal.tenant_id, signal.workflow_name).budgets
         signal.budget = gauges(standing.run, budgets, req.guard.clock())

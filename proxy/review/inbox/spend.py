@@ -4,10 +4,10 @@ from typing import Any
 
 from aiohttp import web
 
+from proxy.core import keys
 from proxy.core.budgets import Dimension
-from proxy.core.runs import Pauses
-from proxy.guard import keys
-from proxy.guard.reports import spent
+from proxy.core.run import ScopePauses
+from proxy.guard import queries
 from proxy.review import actions
 from proxy.review.inbox.forms import ListQuery
 from proxy.review.routes import ReviewerRequest, Routes
@@ -43,11 +43,11 @@ async def _card(req: ReviewerRequest, tenant: str, unit: Dimension | None) -> di
     limits = req.guard.policy.rules_for(tenant).budgets
     in_dollars = getattr(limits.tenant.day, "usd", None) is not None
     unit = unit or ("usd" if in_dollars else "tokens")
-    pauses = await req.guard.records.get(keys.pauses(tenant), Pauses)
+    pauses = await req.guard.records.get(keys.scope_pauses(tenant)[0], ScopePauses)
     return {
         "tenant": tenant,
-        "days": await spent.by_day(req.guard, tenant, unit, DAYS),
-        "windows": await spent.against_limits(req.guard, tenant),
+        "days": await queries.spent_by_day(req.guard, tenant, unit, DAYS),
+        "windows": await queries.spent_against_limits(req.guard, tenant),
         "warn_at": limits.warn_at,
         "paused_by": pauses.open[0].id if pauses and pauses.open else None,
     }

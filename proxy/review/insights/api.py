@@ -3,10 +3,10 @@
 from aiohttp import web
 from pydantic import Field
 
+from proxy.core import keys
 from proxy.core.recoveries import RecoveryEntry
-from proxy.core.signals import Signal
-from proxy.guard import keys
-from proxy.guard.reports import reading
+from proxy.core.signal import Signal
+from proxy.guard import queries
 from proxy.review.inputs import Name
 from proxy.review.insights.report import MIN_APPROVALS, InsightsAggregator, InsightsReport
 from proxy.review.routes import Input, ReviewerRequest, Routes
@@ -26,14 +26,14 @@ async def get_insights(req: ReviewerRequest) -> InsightsReport:
     guard, period, aggregator = req.guard, req.query(InsightsQuery), InsightsAggregator()
     tenants = req.access.tenant_scope(period.tenant)
     since = (guard.clock() - period.days * 86400, "")
-    lists = reading.lists_of("signals", tenants)
-    async for _, signal in reading.scan(guard, lists, Signal, after=since):
+    lists = queries.lists_of("signals", tenants)
+    async for _, signal in queries.scan(guard, lists, Signal, after=since):
         if tenants is None or signal.tenant_id in tenants:
             aggregator.add_signal(signal)
-    for tenant in await reading.known_tenants(guard):
+    for tenant in await queries.known_tenants(guard):
         if tenants is None or tenant in tenants:
             lists = [keys.listed("recoveries", tenant)]
-            async for _, entry in reading.scan(guard, lists, RecoveryEntry, after=since):
+            async for _, entry in queries.scan(guard, lists, RecoveryEntry, after=since):
                 aggregator.add_recovery(entry)
     return aggregator.report(guard.policy, period.days)
 

@@ -11,7 +11,7 @@ from proxy.config.policy import Policy
 from proxy.config.rules import Rules
 from proxy.core.gates.approvals import target_of
 from proxy.core.recoveries import RecoveryEntry
-from proxy.core.signals import Signal
+from proxy.core.signal import Signal
 
 MIN_APPROVALS = 5
 SAVING_METHOD = (

@@ -3,11 +3,11 @@
 from aiohttp import web
 from msgspec import Struct
 
+from proxy.core import keys
 from proxy.core.problems import Refusal
-from proxy.core.signals import iso
-from proxy.guard import keys
-from proxy.guard.reports import reading
-from proxy.guard.signals.deliveries import Delivery, end_dead_letter
+from proxy.core.signal import iso
+from proxy.core.signals.notifications import Delivery, end_dead_letter
+from proxy.guard import queries
 from proxy.review.access import Access
 from proxy.review.actions import not_found
 from proxy.review.auth import see_other
@@ -35,7 +35,7 @@ class DeadLetters(Struct):
 async def list_dead_letters(req: ReviewerRequest) -> DeadLetters:
     """List the notifications that could not be delivered, newest first."""
     query, access = req.query(PageQuery), req.access
-    page = await reading.page_of(
+    page = await queries.page_of(
         req.guard,
         [keys.DEAD_LETTERS],
         Delivery,
@@ -77,7 +77,7 @@ async def _resend_or_discard(req: ReviewerRequest, *, resend: bool) -> DeadLette
         raise not_found("dead letter", req["id"])
     if not resend and len(seen) < len(delivery.signals):
         raise Refusal("forbidden", "It also tells of other tenants' signals.")
-    await end_dead_letter(req.guard, delivery.id, resend=resend)
+    await req.guard.transact(delivery.id, end_dead_letter, delivery.id, resend)
     return _view(req.access, delivery)
 
 

@@ -7,14 +7,18 @@ from contextlib import suppress
 
 import aiohttp
 
-from proxy.core.signals import Signal
-from proxy.guard import keys
-from proxy.guard.events import Event
-from proxy.guard.guard import Guard
-from proxy.guard.reports import reading
-from proxy.guard.signals import deliveries
-from proxy.guard.signals.deliveries import Delivery
-from proxy.guard.txn import decode
+from proxy.core import keys
+from proxy.core.events import NotificationAttempted
+from proxy.core.signal import Signal
+from proxy.core.signals.notifications import (
+    Delivery,
+    claim_delivery,
+    delete_delivery,
+    group_notices,
+    retry_delivery,
+)
+from proxy.core.transaction import decode
+from proxy.guard import Guard, queries
 from proxy.review.notify.messages import build_payload, inbox_url
 from proxy.review.notify.senders import DeliveryError, send
 from proxy.store.protocol import StoreUnavailable
@@ -41,7 +45,7 @@ class NotificationDispatcher:
             return
         self._polled_at, more = guard.clock(), True
         while more:
-            more = await deliveries.gather(guard)
+            more = await guard.transact_page(keys.NOTICES, group_notices) == _PAGE_SIZE
             await self._send_due()
 
     async def stop(self, seconds: float) -> None:
@@ -55,7 +59,7 @@ class NotificationDispatcher:
 
     async def _send_due(self) -> None:
         store, now = self._guard.store, self._guard.clock()
-        after: reading.Mark | None = None
+        after: queries.Mark | None = None
         while page := await store.page(keys.DELIVERIES, limit=_PAGE_SIZE, after=after, until=now):
             after = (page[-1].score, page[-1].record.key)
             for listed in page:
@@ -67,7 +71,7 @@ class NotificationDispatcher:
     async def _deliver(self, due: Delivery) -> None:
         try:
             with suppress(StoreUnavailable):  # it comes due again
-                if delivery := await deliveries.claim(self._guard, due.id):
+                if delivery := await self._guard.transact(due.id, claim_delivery, due.id):
                     await self._attempt(delivery)
         except Exception:
             log.exception("A notification could not be made", extra={"route": due.route})
@@ -80,7 +84,7 @@ class NotificationDispatcher:
         records = await guard.store.get([keys.signal(id_) for id_ in delivery.signals])
         signals = [decode(record.value, Signal) for record in records if record]
         if not signals:
-            await deliveries.delivered(guard, delivery.id)  # they were deleted
+            await guard.transact(delivery.id, delete_delivery, delivery.id)  # they were deleted
             return
         try:
             if route not in guard.policy.notify:
@@ -89,7 +93,9 @@ class NotificationDispatcher:
             payload = build_payload(signals, delivery.news, inbox)
             await send(self._http, guard.policy.notify[route], delivery.id, payload)
         except DeliveryError as error:
-            dead = await deliveries.failed(guard, delivery, began, str(error), final=error.final)
+            dead = await guard.transact(
+                delivery.id, retry_delivery, delivery, began, str(error), error.final
+            )
             outcome = "dead" if dead else "failed"
             log.log(
                 logging.ERROR if dead else logging.WARNING,
@@ -100,6 +106,5 @@ class NotificationDispatcher:
                 extra={"route": route, "signal_id": signals[0].id, "run_id": signals[0].run_id},
             )
         else:
-            await deliveries.delivered(guard, delivery.id)
-        data = {"route": route, "outcome": outcome}
-        guard.tell(Event(kind="notification", at=began, tenant_id=signals[0].tenant_id, data=data))
+            await guard.transact(delivery.id, delete_delivery, delivery.id)
+        guard.emit(NotificationAttempted(began, signals[0].tenant_id, None, route, outcome))

@@ -5,8 +5,8 @@ from typing import Any
 from proxy.config.review import Admin
 from proxy.config.urls import local_url
 from proxy.core.redaction import excerpt, mask_addresses_in
-from proxy.core.signals import Signal, signal_view
-from proxy.guard.signals.outbox import News
+from proxy.core.signal import Signal, signal_view
+from proxy.core.signals.notifications import NotificationKind
 
 Payload = dict[str, Any]
 
@@ -18,7 +18,7 @@ def inbox_url(admin: Admin, served_at: str | None) -> str:
     return admin.url or local_url(served_at.removeprefix("http://") if served_at else admin.listen)
 
 
-def build_payload(signals: list[Signal], news: News, inbox: str) -> Payload:
+def build_payload(signals: list[Signal], news: NotificationKind, inbox: str) -> Payload:
     """The first unresolved signal as the API returns it, plus a short entry for each signal."""
     first = next((signal for signal in signals if signal.status != "resolved"), signals[0])
     group = [

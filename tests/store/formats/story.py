@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from proxy.guard.guard import Guard
+from proxy.guard import Guard
 from proxy.store.format import FORMAT
 from tests.support.mayday import InProcess, completed, until
 from tests.support.model import Conversation, ScriptedModel, Turn

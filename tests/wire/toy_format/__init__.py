@@ -3,12 +3,11 @@
 A reply is a list of events: {"say": text}, {"run": tool}, and last {"tokens": [in, out]}.
 """
 
-from proxy.core.calls import Call, Item, Usage
+from proxy.core.conversation import Item, ModelRequest, RawCall, Usage
 from proxy.wire.format import Format
 from proxy.wire.framing import Frame, Framing
 from proxy.wire.json_access import dump
 from proxy.wire.stream_reader import StreamReader, StreamSnapshot
-from proxy.wire.types import ModelRequest
 
 
 def encode(*events):
@@ -34,7 +33,7 @@ class ToyReader(StreamReader):
     def read(self, name, event):
         if "run" in event:
             self.start_buffering()
-            self.calls.append(Call("", event["run"], "{}"))
+            self.calls.append(RawCall("", event["run"], "{}"))
         elif "tokens" in event:
             self.finish()
             self.usage = Usage(*event["tokens"])
@@ -68,7 +67,7 @@ class ToyFormat(Format):
 
     def read_request(self, path, query, document):
         history = [
-            Item("call", call=Call("", line["run"], "{}"))
+            Item("call", call=RawCall("", line["run"], "{}"))
             if "run" in line
             else Item("user", line["say"])
             for line in document["lines"]

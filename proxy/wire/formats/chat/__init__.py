@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from proxy.core.calls import Call, Usage
+from proxy.core.conversation import ModelRequest, RawCall, Usage
 from proxy.core.errors import BadInput
 from proxy.core.json import parse
 from proxy.wire.format import ID, Format, model_of
@@ -27,7 +27,6 @@ from proxy.wire.json_access import (
     type_error,
     type_of,
 )
-from proxy.wire.types import ModelRequest
 from proxy.wire.usage import openai_usage
 
 _CANNOT_WRITE = re.compile(r"|function|custom|(?:\w+:)?(?:web|file)_search\w*")
@@ -117,7 +116,7 @@ def _read_history(messages: list[Json]) -> HistoryBuilder:
         elif role == "function":
             call, name = history.find_call(""), string(message.get("name"), "A message's `name`")
             text = history.output_text(content, "A function message's `content`")
-            history.add_result(call if call.name == name else Call("", name, ""), text)
+            history.add_result(call if call.name == name else RawCall("", name, ""), text)
         elif type(role) is str:
             text = history.text_of(content, "A message's `content`")
             history.add_message("user" if role == "user" else "system", text)

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from proxy.core.calls import Call
+from proxy.core.conversation import ModelReply, ModelRequest, RawCall
 from proxy.core.errors import BadInput
 from proxy.wire.framing import sse
 from proxy.wire.history import plain_text
@@ -19,7 +19,6 @@ from proxy.wire.json_access import (
     string,
 )
 from proxy.wire.stream_reader import StreamReader, StreamSnapshot, error_of
-from proxy.wire.types import ModelReply, ModelRequest
 from proxy.wire.usage import openai_report, openai_usage
 
 _MAX_CHOICES = 128  # the API's own limit
@@ -53,7 +52,7 @@ def write_reply(request: ModelRequest, reply: ModelReply) -> Json:
     return {**_head(reply, "chat.completion", 0), "choices": choices, "usage": _report(reply)}
 
 
-def calls_of(message: Json) -> list[Call]:
+def calls_of(message: Json) -> list[RawCall]:
     calls = []
     for written in objects(message.get("tool_calls"), "`tool_calls`"):
         kind, name, arguments = _parts_of(written)
@@ -91,7 +90,7 @@ class ChatReader(StreamReader[_ChatSnapshot]):
         self._choices: set[int] = set()
         self._partials: list[_PartialToolCall] = []
         self._partial_at: dict[tuple[int, int], _PartialToolCall] = {}
-        self._whole_calls: list[Call] = []
+        self._whole_calls: list[RawCall] = []
         self._usage: Any = None
 
     def read(self, name: str, event: Json) -> bool:
@@ -235,10 +234,10 @@ def _parts_of(written: Json, kind: str = "") -> tuple[str, str, str]:
     return kind, string(inner.get("name"), "A call's `name`"), arguments
 
 
-def _call(call_id: str, kind: str, name: str, arguments: str) -> Call:
+def _call(call_id: str, kind: str, name: str, arguments: str) -> RawCall:
     if kind in ("function", "custom"):
-        return Call(call_id, name, arguments_text(arguments))
-    return Call(call_id, name or kind, arguments_text(arguments), "unknown")
+        return RawCall(call_id, name, arguments_text(arguments))
+    return RawCall(call_id, name or kind, arguments_text(arguments), "unknown")
 
 
 def _text_of(message: Json) -> str:

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 from urllib.parse import quote
 
-from proxy.core.calls import Call, Usage
+from proxy.core.conversation import ModelRequest, RawCall, Usage
 from proxy.wire.format import ID, Format, model_of
 from proxy.wire.formats.gemini.reply import (
     JSON_ARRAY,
@@ -29,7 +29,6 @@ from proxy.wire.json_access import (
     string,
     type_error,
 )
-from proxy.wire.types import ModelRequest
 
 # Lower case and without underscores. Tools that the client runs, and those that only read.
 _CANNOT_WRITE = ("functiondeclarations", "computeruse", "urlcontext", "googlemaps")
@@ -118,7 +117,7 @@ def _read_history(body: Json) -> HistoryBuilder:
         parts = _repeated(mapping(instruction, "`systemInstruction`").get("parts"), "`parts`")
         instruction = "\n".join(string(part.get("text"), "A part's `text`") for part in parts)
     history.add_message("system", instruction)
-    unanswered: list[Call] = []
+    unanswered: list[RawCall] = []
     answering = False
     for content in _repeated(body["contents"], "`contents`"):
         parts = _repeated(content.get("parts"), "`parts`")
@@ -134,7 +133,7 @@ def _read_history(body: Json) -> HistoryBuilder:
     return history
 
 
-def _read_model_part(history: HistoryBuilder, part: Json, unanswered: list[Call]) -> None:
+def _read_model_part(history: HistoryBuilder, part: Json, unanswered: list[RawCall]) -> None:
     if (written := _get(part, "functionCall")) is not None:
         call = call_of(require_object(written, "`functionCall`"))
         history.add_call(call)
@@ -149,7 +148,7 @@ def _read_model_part(history: HistoryBuilder, part: Json, unanswered: list[Call]
         history.add_hidden(json_text(ran))
 
 
-def _read_user_parts(history: HistoryBuilder, parts: list[Json], unanswered: list[Call]) -> None:
+def _read_user_parts(history: HistoryBuilder, parts: list[Json], unanswered: list[RawCall]) -> None:
     texts: list[str] = []
     spoke = False
     for part in parts:
@@ -169,7 +168,7 @@ def _read_user_parts(history: HistoryBuilder, parts: list[Json], unanswered: lis
         history.add_message("user", "\n".join(texts))
 
 
-def _answered(history: HistoryBuilder, answer: Json, unanswered: list[Call]) -> Call:
+def _answered(history: HistoryBuilder, answer: Json, unanswered: list[RawCall]) -> RawCall:
     """Ids are optional: without one, answers come in the order of the calls of that name."""
     call_id = string(answer.get("id"), "A function response's `id`")
     name = string(answer.get("name"), "A function response's `name`")
@@ -177,7 +176,7 @@ def _answered(history: HistoryBuilder, answer: Json, unanswered: list[Call]) -> 
     for index, call in enumerate(unanswered[:256]):
         if call.id == call_id if call.id and call_id else call.name == name:
             return unanswered.pop(index)
-    return history.find_call(call_id) if call_id else Call("", "", "")
+    return history.find_call(call_id) if call_id else RawCall("", "", "")
 
 
 def _output(response: Any) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.core.calls import Call, Usage
+from proxy.core.conversation import ModelReply, ModelRequest, RawCall, Usage
 from proxy.core.errors import BadInput
 from proxy.core.json import MAX_DEPTH
 from proxy.wire.framing import sse
@@ -21,7 +21,6 @@ from proxy.wire.json_access import (
     string,
 )
 from proxy.wire.stream_reader import StreamReader, StreamSnapshot, error_of
-from proxy.wire.types import ModelReply, ModelRequest
 from proxy.wire.usage import nonzero_usage, token_count
 
 JSON_ARRAY = "json_array"  # the framing of a stream that is asked for without `alt=sse`
@@ -66,10 +65,10 @@ def gemini_usage(report: Any) -> Usage | None:
     return nonzero_usage(sent, total - sent if total > sent else made, read, 0)
 
 
-def call_of(written: Json) -> Call:
+def call_of(written: Json) -> RawCall:
     call_id = string(written.get("id"), "A call's `id`")
     name = string(written.get("name"), "A call's `name`")
-    return Call(call_id, name, arguments_text(written.get("args")))
+    return RawCall(call_id, name, arguments_text(written.get("args")))
 
 
 def google_error(problem: Json, code: int | None = None) -> Json:
@@ -150,16 +149,18 @@ class GeminiReader(StreamReader[StreamSnapshot]):
             self._continuing[candidate] = partial
 
 
-def _finished(partial: _PartialFunctionCall) -> Call:
+def _finished(partial: _PartialFunctionCall) -> RawCall:
     call = call_of(partial.written)
     if not partial.parts:
         return call
     try:
         if partial.written.get("args"):
             raise ValueError("Clients differ on whole arguments beside partial ones.")
-        return Call(call.id, call.name, arguments_text(_assemble(partial.parts)))
+        return RawCall(call.id, call.name, arguments_text(_assemble(partial.parts)))
     except (ValueError, LookupError, TypeError):
-        return Call(call.id, call.name, arguments_text([partial.written, partial.parts]), "unknown")
+        return RawCall(
+            call.id, call.name, arguments_text([partial.written, partial.parts]), "unknown"
+        )
 
 
 def _assemble(parts: list[Json]) -> Json:

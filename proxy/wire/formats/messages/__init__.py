@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from proxy.core.conversation import HistoryRepair, ModelReply, ModelRequest
 from proxy.wire.format import ID, VERSION, Format, model_of
 from proxy.wire.formats.messages.reply import MessagesReader, call_of, read_reply, write_reply
 from proxy.wire.history import HistoryBuilder
@@ -22,7 +23,7 @@ from proxy.wire.json_access import (
     type_error,
     type_of,
 )
-from proxy.wire.types import NOT_RUN, HistoryRepair, ModelReply, ModelRequest
+from proxy.wire.stream_reader import NOT_RUN
 
 # Tools that the client runs, and then the provider's own that only read. Most end in a date.
 _CANNOT_WRITE = re.compile(

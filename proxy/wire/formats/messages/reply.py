@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.core.calls import Call, Usage
+from proxy.core.conversation import ModelReply, ModelRequest, RawCall, Usage
 from proxy.core.errors import BadInput
 from proxy.wire.framing import sse
 from proxy.wire.json_access import (
@@ -19,7 +19,6 @@ from proxy.wire.json_access import (
     type_of,
 )
 from proxy.wire.stream_reader import StreamReader, StreamSnapshot, error_of
-from proxy.wire.types import ModelReply, ModelRequest
 from proxy.wire.usage import nonzero_usage, token_count
 
 _PROVIDER_RUN = ("server_tool_use", "mcp_tool_use")
@@ -45,7 +44,7 @@ def write_reply(request: ModelRequest, reply: ModelReply) -> Json:
     return _envelope(reply, [{"type": "text", "text": reply.text}], "end_turn")
 
 
-def call_of(block: Json) -> Call | None:
+def call_of(block: Json) -> RawCall | None:
     """The call in a content block, if it is the client's to run."""
     kind = string(block.get("type"), "A content block's `type`")
     if kind != "tool_use" and (
@@ -56,12 +55,12 @@ def call_of(block: Json) -> Call | None:
     name = string(block.get("name"), "A call's `name`")
     arguments = arguments_text(block.get("input"))
     if kind == "tool_use":
-        return Call(call_id, name, arguments)
-    return Call(call_id, name or kind, arguments, "unknown")
+        return RawCall(call_id, name, arguments)
+    return RawCall(call_id, name or kind, arguments, "unknown")
 
 
 class _ContentBlock(Struct):
-    call: Call | None = None
+    call: RawCall | None = None
     text: list[str] = []
     input: list[str] = []
 
@@ -181,7 +180,7 @@ class MessagesReader(StreamReader[_MessagesSnapshot]):
         return "".join(["".join(block.text) for block in self._blocks])
 
 
-def _with_input(call: Call, fragments: list[str]) -> Call:
+def _with_input(call: RawCall, fragments: list[str]) -> RawCall:
     """Fragments replace the `input` that a block starts with, which is usually `{}`."""
     text = "".join(fragments)
     return replace(call, arguments=text) if text.strip() else call

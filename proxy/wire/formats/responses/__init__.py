@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from proxy.core.conversation import ModelRequest
 from proxy.wire.format import ID, VERSION, Format, model_of
 from proxy.wire.formats.chat import forces_call
 from proxy.wire.formats.responses.history_repair import (
@@ -26,7 +27,6 @@ from proxy.wire.json_access import (
     string,
     type_of,
 )
-from proxy.wire.types import ModelRequest
 
 # Tools that the client runs, and then the provider's own that change nothing of the user's.
 _CANNOT_WRITE = frozenset(

@@ -9,17 +9,17 @@ from collections import Counter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.core.calls import Call
+from proxy.core.conversation import RawCall
 from proxy.core.errors import BadInput
 from proxy.core.json import canonical, parse_exact
 from proxy.wire.formats.responses.items import NAMED_CALLS
 from proxy.wire.json_access import Json, arguments_text, string
 
-_CallAndItem = tuple[Call, Json]
+_CallAndItem = tuple[RawCall, Json]
 
 
 class _PartialCallItem(Struct):
-    call: Call
+    call: RawCall
     item: Json
     deltas: list[str] = []
     total: str | None = None
@@ -33,7 +33,7 @@ class StreamedCalls:
         self._listed: list[_CallAndItem] = []
         self._has_unmatched_delta = False
 
-    def begin(self, index: int, call: Call, item: Json) -> None:
+    def begin(self, index: int, call: RawCall, item: Json) -> None:
         self._partial_at[index] = _PartialCallItem(call, item)
         self._partials.append(self._partial_at[index])
 
@@ -46,14 +46,14 @@ class StreamedCalls:
             if (total := event.get("arguments", event.get("input"))) is not None:
                 partial.total = arguments_text(total)
 
-    def finish(self, call: Call, item: Json) -> None:
+    def finish(self, call: RawCall, item: Json) -> None:
         self._done.append((call, item))
 
-    def list_all(self, calls: list[Call], items: list[Json]) -> None:
+    def list_all(self, calls: list[RawCall], items: list[Json]) -> None:
         """Take the calls from an event that has the whole response."""
         self._listed = _union(self._listed, list(zip(calls, items, strict=True)))
 
-    def collect(self) -> tuple[list[Call], list[Json]]:
+    def collect(self) -> tuple[list[RawCall], list[Json]]:
         """Every call that a client could take from the stream, and the items to answer."""
         written = _union(self._done, self._listed)
         named = {(call.id, call.name) for call, _ in written}
@@ -67,11 +67,11 @@ class StreamedCalls:
                 totals.append((replace(call, arguments=partial.total), partial.item))
         written = _union(_union(written, totals), summed)
         if self._has_unmatched_delta and not written:
-            return [Call("", "", "{}", "unknown")], []
+            return [RawCall("", "", "{}", "unknown")], []
         return [call for call, _ in written], list({c.id: item for c, item in written}.values())
 
 
-def _summed(partial: _PartialCallItem) -> Call:
+def _summed(partial: _PartialCallItem) -> RawCall:
     text, start = "".join(partial.deltas), partial.call.arguments
     if text.strip():
         return replace(partial.call, arguments=text if start in ("{}", text) else start + text)
@@ -94,7 +94,7 @@ def _union(first: list[_CallAndItem], second: list[_CallAndItem]) -> list[_CallA
     return union
 
 
-def _identity(call: Call) -> tuple[str, str, str, bytes | str]:
+def _identity(call: RawCall) -> tuple[str, str, str, bytes | str]:
     try:
         return call.id, call.name, call.kind, canonical(parse_exact(call.arguments))
     except BadInput:

@@ -4,9 +4,9 @@ The provider holds that history, and refuses a turn that leaves a call unanswere
 id that it never gave out, or has a reasoning item without the item that followed it.
 """
 
+from proxy.core.conversation import HistoryRepair, ModelReply, ModelRequest
 from proxy.wire.formats.responses.items import refusal_of
 from proxy.wire.json_access import ID_MARKER, Json, edit, objects, string
-from proxy.wire.types import HistoryRepair, ModelReply, ModelRequest
 
 _SUBSTITUTE_PREFIX = f"msg_{ID_MARKER}"
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from proxy.core.calls import Call
+from proxy.core.conversation import RawCall
 from proxy.wire.history import plain_text
 from proxy.wire.json_access import Json, arguments_text, string, type_of
-from proxy.wire.types import NOT_RUN
+from proxy.wire.stream_reader import NOT_RUN
 
 # The member that holds the arguments, for calls that have a name of their own.
 NAMED_CALLS = {
@@ -41,22 +41,22 @@ def in_container(holder: Json) -> bool:
     return type_of(holder.get("environment")).startswith("container")
 
 
-def call_of(item: Json) -> Call | None:
+def call_of(item: Json) -> RawCall | None:
     """The call in an item, if it is the client's to run."""
     kind = kind_of(item)
     if kind not in NAMED_CALLS and not _client_runs(kind, item):
         return None
     call_id = string(item.get("call_id") or item.get("id"), "A call's `call_id`")
     if kind in NAMED_CALLS:
-        return Call(call_id, _name_of(item), arguments_text(item.get(NAMED_CALLS[kind])))
+        return RawCall(call_id, _name_of(item), arguments_text(item.get(NAMED_CALLS[kind])))
     name = kind.removesuffix("_call")
     if kind in _BUILT_IN:
         action = item.get(_BUILT_IN[kind])
         if item.get("actions"):  # a batch of computer actions
             action = {"action": action, "actions": item["actions"]}
-        return Call(call_id, name, arguments_text(_without_nulls(action)))
+        return RawCall(call_id, name, arguments_text(_without_nulls(action)))
     rest = {key: value for key, value in item.items() if key not in _METADATA_KEYS}
-    return Call(call_id, name, arguments_text(_without_nulls(rest)), "unknown")
+    return RawCall(call_id, name, arguments_text(_without_nulls(rest)), "unknown")
 
 
 def ids_of(items: Iterable[Json]) -> list[str]:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from proxy.core.conversation import ModelReply, ModelRequest
 from proxy.core.errors import BadInput
 from proxy.wire.formats.responses.items import call_of, ids_of, text_of
 from proxy.wire.json_access import Json, new_id, objects, require_object, string
-from proxy.wire.types import ModelReply, ModelRequest
 from proxy.wire.usage import openai_report, openai_usage
 
 

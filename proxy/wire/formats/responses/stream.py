@@ -4,13 +4,13 @@ from typing import Any
 
 from msgspec import Struct
 
+from proxy.core.conversation import ModelReply, ModelRequest
 from proxy.wire.formats.responses.calls import StreamedCalls
 from proxy.wire.formats.responses.items import call_of, ids_of, text_of
 from proxy.wire.formats.responses.reply import envelope, message_item, read_reply
 from proxy.wire.framing import sse
 from proxy.wire.json_access import Json, integer, mapping, require_object, string, type_of
-from proxy.wire.stream_reader import StreamReader, StreamSnapshot, error_of
-from proxy.wire.types import ModelReply, ModelRequest, substitute_reply
+from proxy.wire.stream_reader import StreamReader, StreamSnapshot, error_of, substitute_reply
 
 # The type of the part that each kind of delta adds to.
 _TEXT_DELTAS = {

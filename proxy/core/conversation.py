@@ -1,0 +1,118 @@
+"""Model requests and replies, as every format is read into them."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from proxy.core.json import parse
+
+_TOOL_GROUPS = {"function", "custom", "tools", "functionDeclarations", "function_declarations"}
+
+
+class RawCall(Struct, frozen=True, gc=False):
+    """A tool call as it stands in a model's JSON. `parse_call` makes a `Call` of it."""
+
+    id: str
+    name: str
+    arguments: str  # JSON text, or the free-form input of a custom tool
+    # `unknown` is a kind of client-run call that Mayday has not met, and is always a write.
+    kind: Literal["function", "unknown"] = "function"
+
+
+class Item(Struct, frozen=True, gc=False):
+    """One entry of a history. A turn with text and two calls is three items."""
+
+    role: Literal["system", "user", "assistant", "call", "result"]
+    text: str = ""
+    call: RawCall | None = None  # the call itself, or the one that a result answers
+    failed: bool | None = None  # only where the format has a flag for it
+    media: int = 0  # a hash of its images, sounds and files
+
+
+class Usage(Struct, frozen=True):
+    input: int = 0  # all of it, cached tokens included
+    output: int = 0  # reasoning included
+    cache_read: int = 0
+    cache_write: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input + self.output
+
+
+class PrefixTokenCount(Struct):
+    """The tokens of a history's first items, shared by the requests that begin with them."""
+
+    items: int = 0
+    tokens: int = 0
+    counted_by: str | None = None
+
+
+class ModelRequest(Struct, kw_only=True):
+    document: Any
+    model: str = ""
+    stream: bool = False
+    output_limit: int | None = None
+    choices: int = 1
+    # Oldest first. Reasoning, and what the provider's own tools did, have the role `system`.
+    history: list[Item] = []
+    item_ids: list[str] = []  # the provider's, of earlier replies' items; may stand in for them
+    tools: list[Any] = []  # the definitions, as the format writes them
+    tool_text: str = ""
+    media: int = 0  # images, audio and files, whose bytes are in no text
+    forces_shape: bool = False  # plain text would break the client: it wants a schema or a call
+    provider_writes: list[str] = []  # tools that the provider runs, and that can write
+    continues: str | None = None  # the response or conversation that the provider holds
+    in_conversation: bool = False  # `continues` is a conversation, whose items can be listed
+    thread: bool = False  # the provider keeps this turn, and its tools, for the next one
+    background: bool = False
+    framing: str = ""  # which the client asked for, where the format has several
+    usage_added: bool = False  # by `ask_for_usage`, since the client did not ask
+    descriptions: dict[str, str] | None = None  # filled by `description_of`
+    full_body: bytes | None = None  # the whole body, where `document` lacks its older turns
+    prefix_tokens: PrefixTokenCount | None = None  # of those turns
+
+    def full_document(self) -> Any:
+        return self.document if self.full_body is None else parse(self.full_body)
+
+    def description_of(self, name: str) -> str:
+        if self.descriptions is None:
+            self.descriptions = _descriptions(self.tools)
+        return self.descriptions.get(name) or self.descriptions.get(name.rpartition("__")[2], "")
+
+
+class ModelReply(Struct, kw_only=True):
+    id: str = ""
+    model: str = ""
+    text: str = ""  # of the first choice, without reasoning
+    calls: list[RawCall] = []  # all that the client would run, from every choice
+    # As last reported. While a stream is not `finished`, its output count lags behind its text.
+    usage: Usage | None = None
+    finished: bool = True
+    failed: bool = False
+    item_ids: list[str] = []  # by which a later request can refer to it
+    call_items: list[Any] = []  # the calls as written, where the provider waits for answers
+
+
+class HistoryRepair(Struct, frozen=True):
+    """How to repair a provider-held history that differs from what the client was shown."""
+
+    key: str  # the `continues` of the client's next request
+    previous: str | None  # the response that this request must really continue
+    items: list[Any]  # what must go before its input
+
+
+def _descriptions(tools: list[Any]) -> dict[str, str]:
+    descriptions, waiting = {}, list(tools)
+    while waiting:
+        tool = waiting.pop()
+        if type(tool) is list:
+            waiting += tool
+        elif type(tool) is dict:
+            name, description = tool.get("name"), tool.get("description")
+            if type(name) is str and type(description) is str:
+                descriptions[name] = description
+            for key in tool:
+                if key in _TOOL_GROUPS:
+                    waiting.append(tool[key])
+    return descriptions

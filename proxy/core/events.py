@@ -1,0 +1,93 @@
+"""What happened. Rules emit these, and the audit log, notifications and metrics read them."""
+
+from typing import ClassVar, Literal
+
+from msgspec import Struct
+
+from proxy.core.signal import Decision
+
+
+class Event(Struct, frozen=True):
+    kind: ClassVar[str]
+    at: float
+    tenant_id: str
+    run_id: str | None
+
+
+class SignalRaised(Event, frozen=True):
+    kind = "signal"
+    signal_id: str
+    type: str
+    trigger: str
+    severity: str
+    route: str
+    action: str
+    shadow: bool
+    reason: str
+    tool: str | None
+    by: str | None  # the reviewer, where a person paused the run
+
+
+class SignalChanged(Event, frozen=True):
+    """In a way that its route has not heard of."""
+
+    kind = "change"
+    signal_id: str
+    change: Literal["updated", "escalated"]
+
+
+class SignalDecided(Event, frozen=True):
+    """By a person or by the policy."""
+
+    kind = "decision"
+    signal_id: str
+    decision: Decision
+    trigger: str
+    target: str
+    route: str
+    resolved: bool
+    age: float  # of the signal, in seconds
+
+
+class RunClosed(Event, frozen=True):
+    kind = "outcome"
+    reason: str
+    by: str
+    usage: dict[str, float]
+
+
+class TenantErased(Event, frozen=True):
+    kind = "erasure"
+    by: str
+    signals: int
+    other_records: int
+
+
+class ModelCharged(Event, frozen=True):
+    kind = "model"
+    upstream: str | None
+    tokens: int
+    nanos: int
+
+
+class UpstreamReplied(Event, frozen=True):
+    kind = "reply"
+    upstream: str | None
+    route: str
+    outage: bool
+
+
+class CallRefused(Event, frozen=True):
+    kind = "refusal"
+    problem: str
+
+
+class NotificationAttempted(Event, frozen=True):
+    kind = "notification"
+    route: str
+    result: str
+
+
+class SummaryAttempted(Event, frozen=True):
+    kind = "draft"
+    result: str

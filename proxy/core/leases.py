@@ -1,0 +1,90 @@
+"""What a call in flight owes. If its process dies, another one settles it from the lease."""
+
+from msgspec import Struct
+
+from proxy.core import keys
+from proxy.core.budgets import Amount, Window
+from proxy.core.context import RunContext
+from proxy.core.events import ModelCharged
+from proxy.core.spending import add_to
+from proxy.core.transaction import Transaction
+
+HEARTBEAT_SECONDS = 0.5
+SILENT_SECONDS = 4  # a replica that has not been heard for this long is dead
+_NOTHING = Amount()
+
+
+class WriteIntent(Struct, kw_only=True, omit_defaults=True):
+    """A write that is about to be sent. A path may hold a secret, so paths are digests."""
+
+    identity: str
+    upstream: str
+    tool: str
+    target: str
+    path: str | None = None
+    parent: str | None = None
+    key: str | None = None  # its Idempotency-Key, where the upstream honours that
+    has_lookup: bool = False
+    sender: str = ""  # its run, as `sender_of` gives it; earlier releases stored none
+    needs_reviewer: bool = False  # by the sender's `inspect.release`
+
+
+class Lease(Struct, omit_defaults=True):
+    id: str
+    tenant: str
+    run: str
+    amount: Amount = Amount()
+    windows: list[Window] = []
+    intent: WriteIntent | None = None
+    charged: bool = False  # in full, for want of the real figure, which may still come
+
+
+class Replica(Struct):
+    id: str
+    alive_until: float
+
+
+def heartbeat(txn: Transaction) -> None:
+    until = txn.now + SILENT_SECONDS
+    txn.put(keys.replica(txn.replica), Replica(txn.replica, until), None, {keys.REPLICAS: until})
+
+
+def remove_replica(txn: Transaction, dead: Replica) -> None:
+    """Unless it has been heard from since."""
+    if txn.load(keys.replica(dead.id), Replica) == dead:
+        txn.put(keys.replica(dead.id), None)
+
+
+def open_lease(ctx: RunContext, lease: Lease) -> None:
+    txn = ctx.txn
+    if txn.alive_until < ctx.now + SILENT_SECONDS / 2:
+        heartbeat(txn)  # or nobody would know to look for this lease
+    txn.put(
+        keys.lease(lease.tenant, lease.id), lease, None, {keys.listed("leases", txn.replica): 0}
+    )
+
+
+def settle(ctx: RunContext, lease_id: str, spent: Amount | None) -> None:
+    """The one way out of a reservation. It does nothing the second time.
+
+    With None, all of the reservation is charged, and a later settle corrects that.
+    """
+    run, key = ctx.run, keys.lease(ctx.run.tenant, lease_id)
+    lease = ctx.txn.load(key, Lease)
+    if lease is None or (lease.charged and spent is None):
+        return
+    held, charged = (_NOTHING, lease.amount) if lease.charged else (lease.amount, _NOTHING)
+    total = lease.amount if spent is None else spent
+    owed = Amount(total.tokens - charged.tokens, total.nanos - charged.nanos)
+    run.charge(owed.tokens, owed.nanos)
+    run.reserve(-held.tokens, -held.nanos)
+    for window in lease.windows:
+        was_held = 0 if window.limit is None else held.of(window.dimension)
+        add_to(ctx, window, used=owed.of(window.dimension), held=-was_held)
+    if spent is None:
+        lease.charged = True
+        ctx.txn.put(key, lease, ctx.now + 86400, {})
+    else:
+        ctx.txn.put(key, None)
+    if owed.tokens > 0:
+        ctx.txn.emit(ModelCharged(*ctx.subject, ctx.upstream, owed.tokens, owed.nanos))

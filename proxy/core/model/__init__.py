@@ -1,0 +1,1 @@
+"""The rules for a model call and its reply."""

@@ -1,0 +1,74 @@
+"""Letting a request through to a model, and reserving the most that it can cost."""
+
+from dataclasses import dataclass
+
+from proxy.core.budgets import Amount, counts_usd
+from proxy.core.context import RunContext
+from proxy.core.conversation import ModelRequest
+from proxy.core.leases import Lease, open_lease
+from proxy.core.model.call import ModelCall
+from proxy.core.observation import observe_history
+from proxy.core.redaction import excerpt
+from proxy.core.restrictions import check_retry_after
+from proxy.core.run import OpenSignal
+from proxy.core.spending import check_budget_warnings, reserve
+from proxy.core.transaction import Need
+
+
+@dataclass
+class NeedPrice(Need):
+    model: str
+
+
+def admit_model_call(ctx: RunContext, call: ModelCall) -> bool:
+    """True if even the reply's text must wait for the judgement."""
+    run, rules, generates = ctx.run, ctx.rules, call.kind == "generate"
+    ctx.check_open()
+    if generates:
+        observe_history(ctx, call.request)
+        check_budget_warnings(ctx)
+    pauses, wording = ctx.pauses, rules.triggers.answer_wording
+    checks_wording = bool(wording.patterns) and wording.action in ("pause", "block")
+    call.model = rules.fallback_model if run.on_fallback and generates else None
+    keeps_text = bool(pauses) or (ctx.enforcing and checks_wording)
+    if call.kind == "fetch":
+        return keeps_text
+    if generates and any(one.kind == "wait" for one in run.restrictions):
+        check_retry_after(ctx, "The model call", call.identity())
+    amount = Amount(call.max_usage.tokens, _max_nanos(ctx, call))
+    if pauses:
+        _check_pause(ctx, call.request, pauses)
+    windows = reserve(ctx, amount, again=call.is_held)
+    if pauses:
+        run.use_allowance(pauses, None)
+    open_lease(ctx, Lease(call.lease, run.tenant, run.id, amount, windows))
+    run.mark_active(ctx.now)
+    return keeps_text
+
+
+def _max_nanos(ctx: RunContext, call: ModelCall) -> int:
+    if (model := call.model or call.request.model) not in call.max_nanos:
+        raise NeedPrice(model)
+    nanos = call.max_nanos[model]
+    needs_price = nanos is None and call.kind == "generate" and ctx.enforcing
+    if needs_price and ("usd" in ctx.run.caps or counts_usd(ctx.rules.budgets)):
+        detail = (
+            f"The model `{excerpt(model, 100)}` has no known price, and a `usd` budget applies."
+        )
+        raise ctx.refusal("unknown-price", f"{detail} Add it under `prices:` in the policy.")
+    return nanos or 0
+
+
+def _check_pause(ctx: RunContext, request: ModelRequest, pauses: list[OpenSignal]) -> None:
+    limit = ctx.rules.paused.model_calls
+    if tools := request.provider_writes:
+        cause = f"the provider itself would run {excerpt(', '.join(tools), 200)}, which can write"
+    elif ctx.run.began_in_pause:
+        cause = "this run began during that pause"
+    elif ctx.run.allowance_in(pauses).model_calls >= limit:
+        cause = f"the run has had the {limit} model calls of a pause"
+    else:
+        return
+    detail = f"The model call was not sent: {pauses[0].reason}, and {cause}."
+    step = "Do not retry. A reviewer can resume this run."
+    raise ctx.refusal("run-paused", detail, pauses[0].id, next_step=step, resumable=True)

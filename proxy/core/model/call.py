@@ -1,0 +1,47 @@
+"""One request to a model upstream, as the rules see it from its admission to its reply."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from proxy.config.rules import Rules
+from proxy.core import keys
+from proxy.core.budgets import Amount
+from proxy.core.conversation import ModelReply, ModelRequest, Usage
+from proxy.core.hashing import digest
+from proxy.core.problems import Refusal
+
+
+@dataclass
+class ModelCall:
+    request: ModelRequest
+    upstream: str
+    kind: Literal["generate", "fetch", "metered"] = "generate"
+    body: bytes = b""
+    fetches: str | None = None  # the id of a stored reply
+    is_stored: bool = False  # the provider keeps the reply
+    is_retry: bool = False  # the client says so
+    destination: Callable[[], str] = str  # a digest of its path, query and credentials
+
+    # Filled in by its reservation.
+    lease: str = field(default_factory=lambda: keys.new_id("op"))
+    is_inferred: bool = False  # the request names no run
+    max_usage: Usage = field(default_factory=Usage)
+    max_nanos: dict[str, int | None] = field(default_factory=dict)  # by model; None has no price
+    model: str | None = None  # to ask in place of the request's
+    is_reserved: bool = False
+    is_held: bool = False
+    reply: ModelReply | None = None
+    spent: Amount | None = field(default_factory=Amount)  # None: unknown, so all that was reserved
+
+    @cached_property
+    def request_digest(self) -> str:
+        return digest("request", self.upstream, self.fetches or "", self.body)
+
+    def identity(self) -> str:
+        """The same for a retry that the provider would treat the same."""
+        return digest(self.request_digest, self.destination(), self.model or "")
+
+    def can_hold(self, rules: Rules, refusal: Refusal) -> bool:
+        return rules.paused.on_blocked == "hold" and self.kind != "metered" and refusal.resumable

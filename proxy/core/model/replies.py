@@ -1,0 +1,140 @@
+"""Judging a model's reply against its run's state at that moment."""
+
+from proxy.core.admission import Admission
+from proxy.core.call import Call, Effect, parse_call
+from proxy.core.context import RunContext
+from proxy.core.conversation import HistoryRepair, Item, ModelReply
+from proxy.core.effects import effect_of, is_final_answer
+from proxy.core.events import CallRefused
+from proxy.core.history import id_digest, item_marks, last_message, reply_mark, reply_traits
+from proxy.core.model.call import ModelCall
+from proxy.core.model.outcomes import settle_model_call
+from proxy.core.model.stored_replies import note_shown, stored_reply
+from proxy.core.own_tools import own_tool
+from proxy.core.problems import Refusal
+from proxy.core.recovery_log import end_recoveries
+from proxy.core.redaction import redact_name
+from proxy.core.run import OpenSignal, ReleasedCall
+from proxy.core.run_links import add_link, released_mark
+from proxy.core.signal import Signal
+from proxy.core.signals.lifecycle import SignalDetails, raise_signal
+from proxy.core.tools.catalog import bind_to_server
+from proxy.core.triggers import observe_answer
+
+
+class FinalAnswerWithheld(Refusal):
+    """A final answer that the user must not take for success. It is never held."""
+
+
+def judge_reply(ctx: RunContext, call: ModelCall, *, text_shown: bool) -> None:
+    """Charge the reply, and then release it or refuse."""
+    reply = call.reply
+    assert reply
+    # From before the charge, so that finished work isn't lost to its own cost.
+    paused_by = next(iter(ctx.pauses), None)
+    stored = settle_model_call(ctx, call)
+    if stored and not call.fetches:  # some servers give every reply the same id
+        stored.released = False
+    if stored and stored.released and not (paused_by or ctx.run.closed):
+        return
+    if ctx.run.closed and (reply.calls or not text_shown):
+        ctx.check_open()
+    if len(reply.calls) <= (limit := ctx.txn.policy.limits.reply_calls):
+        _judge_content(ctx, call, reply, paused_by, text_shown)
+    elif ctx.enforcing or paused_by:
+        detail = (
+            f"The model's reply is over the limit of {limit:,} tool calls (limits.reply_calls)."
+        )
+        step = "Ask the model for fewer calls at a time."
+        raise ctx.refusal("upstream-failed", detail, route="decide", next_step=step)
+    if stored:
+        stored.released = reply.finished
+    _remember(ctx, call, reply, None)
+
+
+def record_substitute(
+    ctx: RunContext, call: ModelCall, shown: ModelReply, repair: HistoryRepair | None
+) -> None:
+    """Mayday has ended the turn in the model's place, and the client may go on from that."""
+    ctx.run.stop_clock(ctx.now)
+    _remember(ctx, call, shown, repair)
+
+
+def _judge_content(
+    ctx: RunContext,
+    model_call: ModelCall,
+    reply: ModelReply,
+    paused_by: OpenSignal | None,
+    text_shown: bool,
+) -> None:
+    tools = ctx.rules.tools
+    calls: list[tuple[Call, Effect | None]] = []
+    released = []
+    for raw in reply.calls:
+        call = bind_to_server(ctx, parse_call(raw, model_call.request.description_of(raw.name)))
+        effect = None if is_final_answer(call, tools) else effect_of(call, tools).effect
+        calls.append((call, effect))
+        if effect:
+            name = redact_name(call.name, 200)
+            released.append(ReleasedCall(id_digest(raw), name, call.fingerprint, effect))
+    admission = Admission(ctx, "reply", again=model_call.is_held) if calls else None
+    if admission:
+        admission.check_all(calls)
+    if not released and reply.finished and not reply.failed and not ctx.run.closed:
+        said = "\n".join([reply.text, *(raw.arguments for raw in reply.calls)])
+        _judge_answer(ctx, said, paused_by, text_shown and not reply.calls)
+    if admission:
+        admission.commit()
+        ctx.run.release(released)
+    for call, effect in calls:
+        own = None if call.upstream else own_tool(call.name, call.description)
+        if effect and (own or ctx.txn.policy.mcp_upstreams):
+            add_link(ctx, released_mark(call, own or call.names[-1]), unique=False)
+
+
+def _judge_answer(ctx: RunContext, said: str, paused_by: OpenSignal | None, shown: bool) -> None:
+    stop: OpenSignal | Signal | None = None
+    if ctx.rules.paused.final_answer == "replace":
+        stop = paused_by
+    for finding in observe_answer(said, ctx.rules):
+        signal = raise_signal(
+            ctx, finding, SignalDetails(step="The final answer", call_key="answer")
+        )
+        stop = signal if signal.stops else stop
+    ctx.run.stop_clock(ctx.now)  # it is the user's turn
+    if stop and not shown:
+        ctx.txn.emit(CallRefused(*ctx.subject, "run-paused"))
+        raise FinalAnswerWithheld(
+            "run-paused",
+            f"The final answer was withheld: {stop.reason}.",
+            run_id=ctx.run.id,
+            signal_id=stop.id,
+            safe_message=ctx.rules.paused.message,
+        )
+    end_recoveries(ctx, "stopped", lambda one: one.route != "inspect")
+
+
+def _remember(
+    ctx: RunContext, call: ModelCall, shown: ModelReply, repair: HistoryRepair | None
+) -> None:
+    """What the next request needs to go on from the reply that its client has."""
+    if call.is_inferred:
+        _link_reply(ctx, call.request.history, shown)
+    if call.is_stored and shown.id:
+        stored_reply(ctx, shown.id)
+    note_shown(ctx, call.request, shown, repair, released=shown is call.reply)
+
+
+def _link_reply(ctx: RunContext, history: list[Item], shown: ModelReply) -> None:
+    """So that the request which carries this reply back joins the run."""
+    for mark in dict.fromkeys(item_marks(shown.item_ids[:1] + shown.item_ids[-1:])):
+        add_link(ctx, mark, unique=True)
+    if not (shown.text or shown.calls):
+        return
+    texts = [shown.text]
+    if history and history[-1].role == "assistant":  # a prefill comes back as part of the reply
+        texts.append(history[-1].text + shown.text)
+    marks = dict(reply_mark(text, shown.calls, last_message(history)) for text in texts)
+    for mark, unique in marks.items():
+        traits = None if unique else reply_traits(history, shown.calls)
+        add_link(ctx, mark, unique=unique, traits=traits)

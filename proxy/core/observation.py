@@ -1,0 +1,151 @@
+"""Feeding the triggers: with a tool's result at an endpoint, and with a request's history."""
+
+from msgspec.structs import replace
+
+from proxy.config.vendors import contract_named
+from proxy.core.call import Call, call_key, parse_call
+from proxy.core.context import RunContext
+from proxy.core.conversation import Item, ModelRequest, RawCall
+from proxy.core.effects import effect_of
+from proxy.core.findings import Finding
+from proxy.core.gates import record_measures
+from proxy.core.globs import first_match
+from proxy.core.history import find_released, goal_of, take_new_steps
+from proxy.core.problems import URN
+from proxy.core.restrictions import decide_finding, restriction_for
+from proxy.core.routes import Outcome, classify_result, limit_wait
+from proxy.core.run import ReleasedCall
+from proxy.core.signals.lifecycle import SignalDetails, raise_signal
+from proxy.core.triggers import ToolResult, TriggerState, looks_failed, observe_result, observe_user
+
+_STUCK = ("tool_failure", "unknown_blocker")
+_RECENT_STEPS = 8  # of a history that is first seen half-way; what came before them is over
+_QUOTED_REFUSAL = "Mayday: "  # as SDKs quote it; tool endpoints give the URN
+
+
+def observe(
+    ctx: RunContext, result: ToolResult, details: SignalDetails, *, is_past: bool = False
+) -> None:
+    run = ctx.run
+    findings = observe_result(run.triggers, result, ctx.rules, ctx.now)
+    if not result.failed and result.route in (None, "ok"):
+        step = run.triggers.steps[-1]
+        run.note_success(f"{step.tool} succeeded" + (step.summary and f": {step.summary}"))
+    record_measures(run.gates, result.call, result.text, ctx.rules)
+    for finding in findings:
+        if not (run.closed or _is_redundant(ctx, finding, is_past)):
+            key, is_outage = call_key(result.call), details.outage and finding.type in _STUCK
+            raise_signal(ctx, finding, replace(details, call_key=key, outage=is_outage))
+
+
+def observe_history(ctx: RunContext, request: ModelRequest) -> None:
+    run = ctx.run
+    run.set_goal(run.goal or goal_of(request.history))
+    first_sight = not run.seen_steps
+    steps = take_new_steps(run, request.history, request.continues or "")
+    results = {
+        index: _result_of(ctx, item, item.call, request)
+        for index, item in enumerate(steps)
+        if item.call
+    }
+    if steps and not (first_sight or results or run.released):
+        run.stop_clock(run.updated_at)  # the last turn broke off, and it has been the user's since
+    duplicates = _duplicates(ctx, results)
+    for index, item in enumerate(steps):
+        is_past = first_sight and index < len(steps) - _RECENT_STEPS
+        if index not in results:
+            for finding in observe_user(run.triggers, item.text, ctx.rules, item.media):
+                if not is_past:
+                    raise_signal(ctx, finding, SignalDetails(step="The answer to the user"))
+            continue
+        result, outcome, _ = results[index]
+        details = SignalDetails(tool=result.tool)
+        if index in duplicates:
+            _scan_only(ctx, result, details)
+            continue
+        observe(ctx, result, details, is_past=is_past)
+        if outcome and not is_past:
+            _follow_route(ctx, result, outcome, details)
+
+
+def _result_of(
+    ctx: RunContext, item: Item, raw: RawCall, request: ModelRequest
+) -> tuple[ToolResult, Outcome | None, ReleasedCall | None]:
+    run, rules = ctx.run, ctx.rules
+    released = find_released(run.released, raw)
+    if released:
+        run.take_result_of(released)
+    if released and not raw.name:  # the provider holds the call itself
+        call = Call(released.name, {}, released.fingerprint)
+    else:
+        call = parse_call(raw, "" if released else request.description_of(raw.name))
+    effect = released.effect if released else effect_of(call, rules.tools).effect
+    result = ToolResult(
+        call, call.name or "a tool", effect, item.text, failed=False, media=item.media
+    )
+    outcome = None
+    if glob := first_match(rules.tools.contracts, call.names):
+        contract = contract_named(rules.tools.contracts[glob], ctx.txn.policy.contracts)
+        outcome = classify_result(item.text, effect == "write", contract, call.name)
+    if outcome is None:
+        result.failed = looks_failed(call, item.text, item.failed)
+        return result, None, released
+    outcome = limit_wait(outcome, rules.wait.longest)
+    result.failed, result.route, result.timeout = outcome.failure, outcome.route, outcome.timeout
+    result.error_class = outcome.response_class
+    return result, outcome, released
+
+
+def _duplicates(
+    ctx: RunContext, results: dict[int, tuple[ToolResult, Outcome | None, ReleasedCall | None]]
+) -> set[int]:
+    """The results that only repeat a refusal, or what an endpoint has counted already."""
+    duplicates = set()
+    unclaimed = ctx.run.take_expected_duplicates()
+    for index, (result, _, released) in results.items():
+        if released and released.counted:
+            duplicates.add(index)
+        elif URN in (start := result.text[:2000]) or _QUOTED_REFUSAL in start:
+            duplicates.add(index)
+            unclaimed -= 1
+    if unclaimed <= 0:
+        return duplicates
+    # An agent's own code may report a failed request in any words, or as a success.
+    others = sorted(results.keys() - duplicates, key=lambda index: not results[index][0].failed)
+    return duplicates | set(others[:unclaimed])
+
+
+def _scan_only(ctx: RunContext, result: ToolResult, details: SignalDetails) -> None:
+    """A duplicate can't make a run stuck, but looking like one must not hide an injection."""
+    record_measures(ctx.run.gates, result.call, result.text, ctx.rules)
+    if ctx.rules.triggers.injection.patterns:
+        for finding in observe_result(TriggerState(), result, ctx.rules, ctx.now):
+            is_known = any(entry.key.startswith("injection ") for entry in ctx.run.open_signals)
+            if finding.trigger == "injection" and not is_known:
+                raise_signal(ctx, finding, details)
+
+
+def _follow_route(
+    ctx: RunContext, result: ToolResult, outcome: Outcome, details: SignalDetails
+) -> None:
+    """Of a local tool's routes, only `decide` can be acted on from here."""
+    identity = call_key(result.call)
+    restriction = restriction_for(outcome, result.tool, identity, "", None, ctx.now)
+    if restriction is None or restriction.kind != "decide":
+        return
+    is_repeat = ctx.run.restriction(identity, "decide") is not None
+    ctx.run.restrict(restriction)
+    finding = decide_finding(ctx, result.tool, restriction)
+    if finding and (is_repeat or result.effect == "write"):
+        raise_signal(ctx, finding, replace(details, call_key=identity))
+
+
+def _is_redundant(ctx: RunContext, finding: Finding, is_past: bool) -> bool:
+    if finding.type not in _STUCK:
+        return False
+    if is_past:
+        return True
+    # A run that is paused for being stuck needs no second signal to say that it goes in circles.
+    stuck = [entry for entry in ctx.pauses if entry.type in _STUCK]
+    same = any(entry.key.startswith(f"{finding.trigger} ") for entry in stuck)
+    return bool(stuck) and finding.type == "unknown_blocker" and not same

@@ -1,0 +1,182 @@
+"""A distress signal: the packet that a person decides on. All text in it is redacted."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from proxy.config.base import Action, Severity
+from proxy.core.call import CallIdentity
+from proxy.core.findings import Evidence, SignalType
+from proxy.core.recoveries import Recovery
+
+Status = Literal["open", "acknowledged", "resolved"]
+DecisionName = Literal["ack", "approve", "reject", "resume", "close"]
+Scope = Literal["run", "user", "tenant"]
+
+SEVERITIES: tuple[Severity, ...] = ("low", "medium", "high", "critical")
+MAX_EVIDENCE = 10
+INTERNAL = ("defaults_at", "listed_at")  # a signal's fields that the APIs leave out
+MAX_CALLS = 50
+MAX_DECISIONS = 100
+
+
+class BlockedCall(Struct, kw_only=True):
+    id: str
+    tool: str
+    arguments: Any
+    status: Literal["pending", "approved", "rejected"] = "pending"
+    diff: str | None = None
+    warning: str | None = None  # what else an approval would pass
+    identity: CallIdentity = field(name="binding")
+
+
+class Question(Struct, kw_only=True):
+    id: str
+    kind: Literal["uncertainty", "confusion"]
+    text: str
+    options: list[str] = []
+    default: str | None = None
+    answer: str | None = None
+
+
+class Decision(Struct, kw_only=True):
+    decision: str  # one of the five, or an ending that the policy set
+    by: str
+    at: float
+    note: str | None = None
+    useful: bool | None = None
+    call: str | None = None
+    for_run: bool = False
+    budget: dict[str, float] | None = None
+    reason: str | None = None
+
+
+class Gauge(Struct, frozen=True):
+    used: float
+    limit: float | None
+
+
+class PastCall(Struct, frozen=True):
+    tool: str
+    failed: bool
+    summary: str
+    at: float
+
+
+class Signal(Struct, kw_only=True):
+    id: str
+    run_id: str | None  # None where a person paused a whole tenant
+    tenant_id: str
+    user_id: str | None = None
+    workflow_name: str | None = None
+    type: SignalType
+    trigger: str
+    target: str
+    severity: Severity
+    status: Status = "open"
+    action: Action
+    scope: Scope = "run"
+    gate: bool = False  # it ends by deciding its calls, and can't be resumed
+    shadow: bool = False  # it says what would have been stopped
+    outage: bool = False  # its upstream was down or overloaded
+    upstream: str | None = None
+    tool: str | None = None
+    reason: str
+    goal: str | None = None
+    blocked_step: str
+    last_safe_state: str | None = None
+    evidence: list[Evidence] = []
+    blocked_calls: list[BlockedCall] = []
+    last_calls: list[PastCall] = []
+    questions: list[Question] = []
+    recovery: Recovery | None = None
+    budget: dict[str, Gauge] = {}
+    choices: list[str] = []
+    recommended_route: str
+    safe_user_message: str
+    summary: str | None = None  # drafted by a model, like `suggested_route`
+    suggested_route: str | None = None
+    count: int = 1
+    version: int = 1
+    decisions: list[Decision] = []
+    created_at: float
+    updated_at: float
+    timeout_at: float | None = None
+    defaults_at: float | None = None  # the questions' own timeout, which may come later
+    listed_at: float = 0  # when it last gained a blocked call
+    acknowledged_at: float | None = None
+    resolved_at: float | None = None
+
+    @property
+    def stops(self) -> bool:
+        return self.action in ("pause", "block") and not self.shadow
+
+    @property
+    def pending_calls(self) -> list[BlockedCall]:
+        return [call for call in self.blocked_calls if call.status == "pending"]
+
+    def is_for(self, routes: frozenset[str] | None) -> bool:
+        """Whether a reviewer of these routes may decide it. None is every route."""
+        return routes is None or self.recommended_route in routes
+
+    def subject(self, now: float) -> tuple[float, str, str | None, str]:
+        """The first fields of an event about it."""
+        return now, self.tenant_id, self.run_id, self.id
+
+    def add_decision(self, decision: Decision) -> None:
+        self.decisions = [*self.decisions[1 - MAX_DECISIONS :], decision]
+        self.version += 1
+        self.updated_at = decision.at
+        if decision.decision == "ack":
+            self.status, self.acknowledged_at = "acknowledged", self.acknowledged_at or decision.at
+
+    def add_evidence(self, evidence: tuple[Evidence, ...]) -> None:
+        """The first entry says how it began, so it is the later ones that make room."""
+        merged = list(dict.fromkeys([*self.evidence, *evidence]))
+        self.evidence = merged[:1] + merged[1:][1 - MAX_EVIDENCE :]
+
+    def list_call(self, call: BlockedCall, now: float) -> bool:
+        """False if it is listed already, or if the list is full of undecided calls."""
+        pending = self.pending_calls
+        if len(pending) >= MAX_CALLS or any(other.identity == call.identity for other in pending):
+            return False
+        if len(self.blocked_calls) >= MAX_CALLS:
+            self.blocked_calls.remove(next(c for c in self.blocked_calls if c.status != "pending"))
+        self.blocked_calls.append(call)
+        self.listed_at = now
+        return True
+
+
+def choices_of(signal: Signal, *, closable: bool) -> list[str]:
+    if signal.status == "resolved":
+        return []
+    choices = ["wait", "reconcile"] if signal.trigger == "outcome_unknown" else []
+    if signal.pending_calls:
+        choices += ["approve", "reject"]
+    if not signal.gate:
+        choices.append("resume")
+    if closable:
+        choices.append("close")
+    return [*choices, "ack"] if signal.status == "open" else choices
+
+
+def iso(moment: float | None) -> str | None:
+    if moment is None:
+        return None
+    return datetime.fromtimestamp(moment, UTC).isoformat("T", "milliseconds")[:-6] + "Z"
+
+
+def signal_view(signal: Signal) -> dict[str, Any]:
+    """The signal as the APIs give it."""
+    view: dict[str, Any] = msgspec.to_builtins(signal)
+    for name in ("created_at", "updated_at", "timeout_at", "acknowledged_at", "resolved_at"):
+        view[name] = iso(view[name])
+    for name in INTERNAL:
+        del view[name]
+    for entry in (*view["decisions"], *view["last_calls"]):
+        entry["at"] = iso(entry["at"])
+    for call in view["blocked_calls"]:
+        del call["binding"]
+    return view

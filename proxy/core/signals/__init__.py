@@ -1,0 +1,1 @@
+"""Signals: how they are raised, routed, timed out, resolved and told of."""

@@ -1,0 +1,1 @@
+"""The rules for a request at an HTTP or MCP tool endpoint."""

@@ -1,1 +1,0 @@
-"""One model call: reading it, reserving for it, and judging its reply."""

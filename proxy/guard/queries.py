@@ -1,0 +1,215 @@
+"""Reading what is stored, outside any transaction: signals, runs, events and spend."""
+
+import asyncio
+import base64
+import math
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from typing import Generic, NamedTuple
+
+import msgspec
+
+from proxy.core import keys
+from proxy.core.budgets import (
+    NANOS,
+    PERIODS,
+    Dimension,
+    periods,
+    spending_windows,
+    tool_windows,
+    window_name,
+)
+from proxy.core.context import KnownTenant
+from proxy.core.errors import BadInput
+from proxy.core.model.stored_replies import StoredReply
+from proxy.core.recoveries import DAY, RecoveryEntry
+from proxy.core.run import OpenSignal, Run, ScopePauses
+from proxy.core.signal import Signal
+from proxy.core.transaction import Value, decode
+from proxy.guard.runner import RuleRunner
+
+Mark = tuple[float, str]  # a place in a list
+
+Series = tuple[str, ...]  # of a metric: its name, then its labels' values
+AGE_BUCKETS = (10, 30, 60, 300, 900, 3600, 14_400, 86_400, float("inf"))
+
+_BATCH = 200
+_MAX_SCANNED = 20_000  # for one page; a rare filter then gives a short page and a cursor
+_MAX_MERGED = 20  # lists; with more tenants it is cheaper to filter the list of all
+
+
+class Page(NamedTuple, Generic[Value]):
+    items: list[Value]
+    next: str | None
+
+
+class RunStatus(NamedTuple):
+    run: Run
+    pauses: list[OpenSignal]  # its own, its user's and its tenant's
+
+    @property
+    def status(self) -> str:
+        return self.run.status(self.pauses)
+
+
+class Erased(msgspec.Struct):
+    tenant: str
+    signals: int
+    other_records: int
+
+
+async def scan(
+    runner: RuleRunner,
+    lists: Sequence[str],
+    kind: type[Value],
+    *,
+    newest_first: bool = False,
+    after: Mark | None = None,
+) -> AsyncIterator[tuple[Mark, Value]]:
+    """The records of these lists as one list. Other work gets its turn between batches."""
+    while True:
+        batch = [
+            ((listed.score, listed.record.key), listed.record.value)
+            for name in lists
+            for listed in await runner.store.page(
+                name, limit=_BATCH, after=after, descending=newest_first
+            )
+        ]
+        batch.sort(reverse=newest_first)
+        for after, value in batch[:_BATCH]:
+            yield after, decode(value, kind)
+        if len(batch) < _BATCH:
+            return
+        await asyncio.sleep(0)
+
+
+async def page_of(
+    runner: RuleRunner,
+    lists: Sequence[str],
+    kind: type[Value],
+    keep: Callable[[Value], bool] = lambda _: True,
+    *,
+    limit: int,
+    cursor: str | None = None,
+) -> Page[Value]:
+    """Newest first. Raises BadInput for a cursor that no page gave."""
+    items: list[Value] = []
+    last, scanned = _mark_of(cursor) if cursor else None, 0
+    async for mark, value in scan(runner, lists, kind, newest_first=True, after=last):
+        wanted, scanned = keep(value), scanned + 1
+        if (wanted and len(items) == limit) or scanned > _MAX_SCANNED:
+            return Page(items, base64.urlsafe_b64encode(msgspec.msgpack.encode(last)).decode())
+        if wanted:
+            items.append(value)
+        last = mark
+    return Page(items, None)
+
+
+def lists_of(kind: str, tenants: Collection[str] | None, run_id: str | None = None) -> list[str]:
+    """Lists that hold all such records of these tenants, and maybe others. None is every one."""
+    if tenants is None or len(tenants) > _MAX_MERGED:
+        return [keys.listed(kind)]
+    return [keys.listed(kind, tenant, run_id) for tenant in set(tenants)]
+
+
+async def signal_lists(
+    runner: RuleRunner, tenants: Collection[str] | None, run_id: str | None, *, unresolved: bool
+) -> list[str]:
+    if run_id and tenants is None and await runner.store.size(keys.TENANTS) <= _MAX_MERGED:
+        tenants = await known_tenants(runner)
+    if run_id and tenants is not None:
+        return lists_of("signals", tenants, run_id)
+    return lists_of("unresolved" if unresolved else "signals", tenants)
+
+
+async def known_tenants(runner: RuleRunner) -> list[str]:
+    """Those that have had a run or a signal."""
+    return [tenant.name async for _, tenant in scan(runner, [keys.TENANTS], KnownTenant)]
+
+
+async def get_signal(runner: RuleRunner, signal_id: str) -> Signal | None:
+    return await runner.records.get(keys.signal(signal_id), Signal)
+
+
+async def get_recovery(runner: RuleRunner, tenant: str, entry_id: str) -> RecoveryEntry | None:
+    return await runner.records.get(keys.recovery(tenant, entry_id), RecoveryEntry)
+
+
+async def get_run(runner: RuleRunner, tenant: str, run_id: str) -> RunStatus | None:
+    run = await runner.records.get(keys.run(tenant, run_id), Run)
+    return None if run is None else (await statuses(runner, [run]))[0]
+
+
+async def statuses(runner: RuleRunner, runs: Sequence[Run]) -> list[RunStatus]:
+    scopes = [keys.scope_pauses(run.tenant, run.user) for run in runs]
+    records = await runner.store.get(list({key for own in scopes for key in own})) if runs else []
+    pauses = {record.key: decode(record.value, ScopePauses) for record in records if record}
+    return [
+        RunStatus(run, run.pauses(map(pauses.get, own), None))
+        for run, own in zip(runs, scopes, strict=True)
+    ]
+
+
+async def latest_of_run(
+    runner: RuleRunner, name: str, kind: type[Value], tenant: str, run_id: str, most: int
+) -> list[Value]:
+    """The last of a run's signals, events or recoveries, oldest first."""
+    page = await page_of(runner, [keys.listed(name, tenant, run_id)], kind, limit=most)
+    return page.items[::-1]
+
+
+def _mark_of(cursor: str) -> Mark:
+    try:
+        mark = msgspec.msgpack.decode(base64.urlsafe_b64decode(cursor), type=Mark)
+    except (ValueError, msgspec.DecodeError):
+        mark = (math.nan, "")
+    if not math.isfinite(mark[0]):
+        raise BadInput("`cursor` is not the `next` of an earlier page.")
+    return mark
+
+
+class Spent(NamedTuple):
+    label: str  # a day's date, or what a window is for
+    dimension: str
+    used: float
+    limit: float | None
+
+
+async def spent_by_day(
+    runner: RuleRunner, tenant: str, dimension: Dimension, days: int
+) -> list[Spent]:
+    """Up to today, in UTC. Each has today's limit, since earlier ones aren't kept."""
+    now = runner.clock()
+    limit = getattr(runner.policy.rules_for(tenant).budgets.tenant.day, dimension, None)
+    stamps = [periods(now - ago * DAY)[PERIODS.index("day")][1] for ago in range(days)]
+    stamps.reverse()
+    names = [window_name("tenant", stamp, dimension) for stamp in stamps]
+    counts = await runner.store.counts([keys.window(tenant, name) for name in names])
+    return [
+        Spent(stamp, dimension, _scaled(count.used, dimension), limit)
+        for stamp, count in zip(stamps, counts, strict=True)
+    ]
+
+
+async def spent_against_limits(runner: RuleRunner, tenant: str) -> list[Spent]:
+    """The tenant's and its tools' current windows that have a limit."""
+    limits, now = runner.policy.rules_for(tenant).budgets, runner.clock()
+    windows = spending_windows(limits, None, now)
+    for glob in limits.tools:
+        windows += tuple(tool_windows(limits, glob, now))
+    limited = [(window, window.limit) for window in windows if window.limit is not None]
+    if not limited:
+        return []
+    counts = await runner.store.counts([keys.window(tenant, window.name) for window, _ in limited])
+    return [
+        Spent(w.label, w.dimension, _scaled(count.used, w.dimension), _scaled(limit, w.dimension))
+        for (w, limit), count in zip(limited, counts, strict=True)
+    ]
+
+
+def _scaled(amount: int, dimension: str) -> float:
+    return amount / NANOS if dimension == "usd" else amount
+
+
+async def holds_withheld_call(runner: RuleRunner, tenant: str, conversation: str) -> bool:
+    stored = await runner.records.get(keys.reply(tenant, conversation), StoredReply)
+    return stored is not None and stored.withheld

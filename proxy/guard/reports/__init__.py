@@ -1,1 +1,0 @@
-"""Reading what is stored, for reviewers."""

@@ -1,1 +1,0 @@
-"""A signal's life: raised, announced, decided or ended by the policy."""

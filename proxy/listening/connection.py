@@ -1,0 +1,70 @@
+"""Limiting a request's head, and letting requests finish at a stop."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from proxy.core.errors import BadInput
+
+LONGEST_LINE = 32 * 1024  # the request line, or one header field
+
+log = logging.getLogger(__name__)
+
+
+class Connection(web.RequestHandler):
+    """aiohttp's own answer to a malformed request, and its log, would quote it, keys included."""
+
+    def __init__(
+        self, server: web.Server, refuse: Callable[[BadInput], web.Response], *, decompress: bool
+    ) -> None:
+        super().__init__(
+            server,
+            loop=asyncio.get_running_loop(),
+            access_log=None,  # type: ignore[arg-type]
+            auto_decompress=decompress,
+            max_line_size=LONGEST_LINE,
+            max_field_size=LONGEST_LINE,
+        )
+        self._refuse = refuse
+
+    def handle_error(
+        self,
+        request: web.BaseRequest,
+        status: int = 500,
+        exc: BaseException | None = None,
+        message: str | None = None,
+    ) -> web.StreamResponse:
+        if status != 400:
+            return super().handle_error(request, status, exc, message)
+        cause = (
+            f"The request is not valid HTTP/1.1, has a line over {LONGEST_LINE:,} bytes, or has "
+            f"more than {self.max_headers} header fields."
+        )
+        response = self._refuse(BadInput(cause))
+        response.force_close()
+        return response
+
+    def log_exception(self, *args: Any, **options: Any) -> None:
+        """After the answer, aiohttp reads the rest of the body, and logs what is wrong with it."""
+        if not isinstance(options.get("exc_info"), HttpProcessingError | web.RequestPayloadError):
+            super().log_exception(*args, **options)
+
+
+async def drain(server: web.Server, busy: set[asyncio.Task[Any]], seconds: float) -> None:
+    """Give the `busy` handlers `seconds` to finish, and close every connection within 2 more.
+
+    aiohttp's own shutdown stops reading at once, so a body on its way would never arrive.
+    """
+    if busy:
+        _, late = await asyncio.wait(busy, timeout=seconds)
+        for task in late:
+            task.cancel()
+        if late:
+            log.warning("Cut off %d requests that had not finished", len(late))
+            await asyncio.wait(late, timeout=1)
+    server.pre_shutdown()
+    await server.shutdown(0.5)
