@@ -42,7 +42,7 @@ class Page(NamedTuple, Generic[Value]):
     next: str | None
 
 
-class RunStatus(NamedTuple):
+class RunWithPauses(NamedTuple):
     run: Run
     pauses: list[OpenSignal]  # its own, its user's and its tenant's
 
@@ -134,17 +134,17 @@ async def get_recovery(runner: RuleRunner, tenant: str, entry_id: str) -> Recove
     return await runner.records.get(keys.recovery(tenant, entry_id), RecoveryEntry)
 
 
-async def get_run(runner: RuleRunner, tenant: str, run_id: str) -> RunStatus | None:
+async def get_run(runner: RuleRunner, tenant: str, run_id: str) -> RunWithPauses | None:
     run = await runner.records.get(keys.run(tenant, run_id), Run)
     return None if run is None else (await statuses(runner, [run]))[0]
 
 
-async def statuses(runner: RuleRunner, runs: Sequence[Run]) -> list[RunStatus]:
+async def statuses(runner: RuleRunner, runs: Sequence[Run]) -> list[RunWithPauses]:
     scopes = [keys.scope_pauses(run.tenant, run.user) for run in runs]
     records = await runner.store.get(list({key for own in scopes for key in own})) if runs else []
     pauses = {record.key: decode(record.value, ScopePauses) for record in records if record}
     return [
-        RunStatus(run, run.pauses(map(pauses.get, own), None))
+        RunWithPauses(run, run.pauses(map(pauses.get, own), None))
         for run, own in zip(runs, scopes, strict=True)
     ]
 

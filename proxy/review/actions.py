@@ -13,7 +13,7 @@ from proxy.core.recoveries import RecoveryEntry
 from proxy.core.redaction import excerpt
 from proxy.core.signal import Signal
 from proxy.guard import queries
-from proxy.guard.queries import Page, RunStatus
+from proxy.guard.queries import Page, RunWithPauses
 from proxy.review.access import AUTOMATION_LIMITS
 from proxy.review.inputs import SignalQuery
 from proxy.review.routes import ReviewerRequest
@@ -62,7 +62,7 @@ async def decide(
     return await req.guard.decide(signal_id, scoped)
 
 
-async def find_run(req: ReviewerRequest, tenant: str, run_id: str) -> RunStatus:
+async def find_run(req: ReviewerRequest, tenant: str, run_id: str) -> RunWithPauses:
     req.access.require_tenant(tenant)
     standing = await queries.get_run(req.guard, tenant, run_id)
     if (

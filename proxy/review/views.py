@@ -9,7 +9,7 @@ from proxy.core.recoveries import Ending, RecoveryEntry, recovery_view
 from proxy.core.routes import Route
 from proxy.core.signal import iso
 from proxy.guard import Guard, queries
-from proxy.guard.queries import RunStatus
+from proxy.guard.queries import RunWithPauses
 
 MAX_RECOVERIES = 1000
 
@@ -68,7 +68,7 @@ class EvidenceView(BaseModel):
     recovery: RecoveryRecord
 
 
-async def run_view(guard: Guard, standing: RunStatus) -> RunView:
+async def run_view(guard: Guard, standing: RunWithPauses) -> RunView:
     run, now = standing.run, guard.clock()
     if standing.pauses:  # a tenant's pause stops the clock of a run that has not called since
         run.stop_clock(min(now, *(entry.since for entry in standing.pauses)))
