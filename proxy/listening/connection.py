@@ -10,7 +10,7 @@ from aiohttp.http import HttpProcessingError
 
 from proxy.core.errors import BadInput
 
-LONGEST_LINE = 32 * 1024  # the request line, or one header field
+MAX_LINE_BYTES = 32 * 1024  # the request line, or one header field
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +26,8 @@ class Connection(web.RequestHandler):
             loop=asyncio.get_running_loop(),
             access_log=None,  # type: ignore[arg-type]
             auto_decompress=decompress,
-            max_line_size=LONGEST_LINE,
-            max_field_size=LONGEST_LINE,
+            max_line_size=MAX_LINE_BYTES,
+            max_field_size=MAX_LINE_BYTES,
         )
         self._refuse = refuse
 
@@ -41,7 +41,7 @@ class Connection(web.RequestHandler):
         if status != 400:
             return super().handle_error(request, status, exc, message)
         cause = (
-            f"The request is not valid HTTP/1.1, has a line over {LONGEST_LINE:,} bytes, or has "
+            f"The request is not valid HTTP/1.1, has a line over {MAX_LINE_BYTES:,} bytes, or has "
             f"more than {self.max_headers} header fields."
         )
         response = self._refuse(BadInput(cause))

@@ -19,50 +19,50 @@ from proxy.core.json import parse_exact
 from proxy.core.problems import Refusal, mayday_headers
 from proxy.core.redaction import excerpt
 from proxy.guard import queries
-from proxy.server.agent_input import LARGEST_BODY, Model, checked, unless_gone
+from proxy.server.agent_input import MAX_BODY_BYTES, Model, cancel_on_hang_up, checked
 from proxy.server.agent_mcp import handle_own_mcp
-from proxy.server.incoming import Incoming
 from proxy.server.refusals import render
+from proxy.server.request_context import RequestContext
 
-Handler = Callable[[Incoming, Caller], Awaitable[web.Response]]
+Handler = Callable[[RequestContext, Caller], Awaitable[web.Response]]
 
 
-async def handle_agent_api(incoming: Incoming) -> web.StreamResponse:
-    path = incoming.path.rstrip("/")
+async def handle_agent_api(ctx: RequestContext) -> web.StreamResponse:
+    path = ctx.path.rstrip("/")
     if path == "/mcp":
-        return await handle_own_mcp(incoming)
+        return await handle_own_mcp(ctx)
     if path.rpartition("/")[0] == "/v1/signals":
         path = "/v1/signals/{id}"
     if path not in ROUTES:
         known = ", ".join(f"{method} /mayday{path}" for path, (method, _) in ROUTES.items())
         raise Refusal("not-found", f"An agent has {known}, and /mayday/mcp.")
     method, handler = ROUTES[path]
-    if incoming.method != method:
+    if ctx.method != method:
         response = render(Refusal("method-not-allowed", f"/mayday{path} takes only {method}."))
         response.headers["Allow"] = method
         return response
-    return await handler(incoming, await incoming.guard.find_run(incoming.caller))
+    return await handler(ctx, await ctx.guard.find_run(ctx.caller))
 
 
-async def _raise_signal(incoming: Incoming, caller: Caller) -> web.Response:
-    request = await _body(incoming, HelpRequest)
-    signal = await incoming.guard.apply(caller, ask_for_help, request)
+async def _raise_signal(ctx: RequestContext, caller: Caller) -> web.Response:
+    request = await _body(ctx, HelpRequest)
+    signal = await ctx.guard.apply(caller, ask_for_help, request)
     if signal is None:
-        return _run(await incoming.guard.read_run(caller))
+        return _run(await ctx.guard.read_run(caller))
     view = agents_view(signal)
     return _reply(view, signal.id, stopped=signal.stops, status=201)
 
 
-async def _read_signal(incoming: Incoming, caller: Caller) -> web.Response:
-    signal_id = incoming.path.rstrip("/").rpartition("/")[2]
-    signal = own_signal(caller, await queries.get_signal(incoming.guard, excerpt(signal_id, 60)))
+async def _read_signal(ctx: RequestContext, caller: Caller) -> web.Response:
+    signal_id = ctx.path.rstrip("/").rpartition("/")[2]
+    signal = own_signal(caller, await queries.get_signal(ctx.guard, excerpt(signal_id, 60)))
     is_open = signal.status != "resolved"
     view = agents_view(signal)
     return _reply(view, signal.id if is_open else None, stopped=is_open and signal.stops)
 
 
-async def _read_run(incoming: Incoming, caller: Caller) -> web.Response:
-    query = dict(parse_qsl(incoming.query))
+async def _read_run(ctx: RequestContext, caller: Caller) -> web.Response:
+    query = dict(parse_qsl(ctx.query))
     try:
         wait = float(query.get("wait", 0))
     except ValueError:
@@ -71,14 +71,17 @@ async def _read_run(incoming: Incoming, caller: Caller) -> web.Response:
         raise BadInput(f"`wait` must be a number of seconds from 0 to {MAX_WAIT_SECONDS}.")
     if query.get("until") not in (None, "decided"):
         raise BadInput("`until` can only be `decided`.")
-    reading = incoming.guard.read_run(caller, wait, until_decided="until" in query)
-    return _run(await unless_gone(incoming, reading))
+    reading = ctx.guard.read_run(caller, wait, until_decided="until" in query)
+    return _run(await cancel_on_hang_up(ctx, reading))
 
 
 async def _apply(
-    kind: type[Model], rule: Callable[[RunContext, Model], View], incoming: Incoming, caller: Caller
+    kind: type[Model],
+    rule: Callable[[RunContext, Model], View],
+    ctx: RequestContext,
+    caller: Caller,
 ) -> web.Response:
-    return _run(await incoming.guard.apply(caller, rule, await _body(incoming, kind)))
+    return _run(await ctx.guard.apply(caller, rule, await _body(ctx, kind)))
 
 
 ROUTES: dict[str, tuple[str, Handler]] = {
@@ -91,8 +94,8 @@ ROUTES: dict[str, tuple[str, Handler]] = {
 }
 
 
-async def _body(incoming: Incoming, kind: type[Model]) -> Model:
-    return checked(kind, parse_exact(await incoming.content(LARGEST_BODY)))
+async def _body(ctx: RequestContext, kind: type[Model]) -> Model:
+    return checked(kind, parse_exact(await ctx.content(MAX_BODY_BYTES)))
 
 
 def _run(view: dict[str, Any]) -> web.Response:

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from proxy.core.errors import BadInput
-from proxy.server.incoming import Incoming
+from proxy.server.request_context import RequestContext
 
-LARGEST_BODY = 256 * 1024
+MAX_BODY_BYTES = 256 * 1024
 
 Model = TypeVar("Model", bound=BaseModel)
 Value = TypeVar("Value")
@@ -34,11 +34,11 @@ def checked(kind: type[Model], document: Any) -> Model:
         raise BadInput(f"{'; '.join(faults)}.") from None
 
 
-async def unless_gone(incoming: Incoming, work: Coroutine[Any, Any, Value]) -> Value:
+async def cancel_on_hang_up(ctx: RequestContext, work: Coroutine[Any, Any, Value]) -> Value:
     """The work's result. If the agent leaves first, it is cancelled for a ConnectionError."""
     task = asyncio.create_task(work)
     try:
-        with incoming.on_hang_up(task.cancel):
+        with ctx.on_hang_up(task.cancel):
             await asyncio.wait([task])
     finally:
         task.cancel()

@@ -16,10 +16,10 @@ from proxy.core.findings import SignalType
 from proxy.core.gates import PlanRequest
 from proxy.core.own_tools import DESCRIPTIONS
 from proxy.core.problems import Refusal
-from proxy.server.agent_input import LARGEST_BODY, checked, unless_gone
-from proxy.server.incoming import Incoming
+from proxy.server.agent_input import MAX_BODY_BYTES, cancel_on_hang_up, checked
 from proxy.server.mcp_replies import invalid, json_reply, refused
 from proxy.server.refusals import refusal_for, render
+from proxy.server.request_context import RequestContext
 from proxy.store.protocol import StoreUnavailable
 from proxy.wire import mcp
 
@@ -58,16 +58,16 @@ _ARGUMENTS: dict[str, type[BaseModel]] = {
 }
 
 
-async def handle_own_mcp(incoming: Incoming) -> web.StreamResponse:
-    if incoming.method != "POST":
+async def handle_own_mcp(ctx: RequestContext) -> web.StreamResponse:
+    if ctx.method != "POST":
         response = render(Refusal("method-not-allowed", "/mayday/mcp has no stream or session."))
         response.headers["Allow"] = "POST"
         return response
     try:
-        posted = mcp.read_post(await incoming.content(LARGEST_BODY))
-    except mcp.Invalid as fault:
+        posted = mcp.read_post(await ctx.content(MAX_BODY_BYTES))
+    except mcp.InvalidMessage as fault:
         return invalid(fault)
-    answers = [await _answer(incoming, one) for one in posted.messages if mcp.is_request(one)]
+    answers = [await _answer(ctx, one) for one in posted.messages if mcp.is_request(one)]
     if not answers:
         return web.Response(status=202)
     if posted.is_batch:
@@ -75,13 +75,13 @@ async def handle_own_mcp(incoming: Incoming) -> web.StreamResponse:
     return json_reply(answers[0], {}, _status(posted.messages[0], answers[0]))
 
 
-async def _answer(incoming: Incoming, message: mcp.Message) -> mcp.Message:
+async def _answer(ctx: RequestContext, message: mcp.Message) -> mcp.Message:
     request_id, method, asked = message["id"], message["method"], _revision(message)
     if asked not in (None, STATELESS):
         data = {"supported": [STATELESS, *HANDSHAKES], "requested": asked}
         return mcp.error(request_id, mcp.UNSUPPORTED_VERSION, "Unsupported protocol version", data)
     if request := mcp.call_message(message):
-        return await _call(incoming, request)
+        return await _call(ctx, request)
     about = {"name": "mayday", "version": version("mayday-proxy")}
     offer = {"capabilities": _CAPABILITIES, "instructions": _INSTRUCTIONS}
     complete = {"resultType": "complete", "_meta": {f"{_META}serverInfo": about}, **_CACHEABLE}
@@ -99,21 +99,21 @@ async def _answer(incoming: Incoming, message: mcp.Message) -> mcp.Message:
     return mcp.error(request_id, mcp.NO_SUCH_METHOD, "Method not found")
 
 
-async def _call(incoming: Incoming, request: mcp.CallMessage) -> mcp.Message:
+async def _call(ctx: RequestContext, request: mcp.CallMessage) -> mcp.Message:
     if request.tool not in _ARGUMENTS:
         cause = f"Unknown tool. Mayday has {', '.join(_ARGUMENTS)}."
         return mcp.error(request.id, mcp.INVALID_PARAMS, cause)
     call = mcp.call_of(request, "mayday", "", None, "")
     try:
-        caller = await incoming.guard.find_run(incoming.caller, call)
-        document = await _run_tool(incoming, caller, checked(_ARGUMENTS[call.name], call.arguments))
+        caller = await ctx.guard.find_run(ctx.caller, call)
+        document = await _run_tool(ctx, caller, checked(_ARGUMENTS[call.name], call.arguments))
     except (Refusal, BadInput, StoreUnavailable) as error:
         return refused(request.id, refusal_for(error))
     return mcp.tool_result(request.id, document, is_error=False)
 
 
-async def _run_tool(incoming: Incoming, caller: Caller, request: BaseModel) -> dict[str, Any]:
-    guard = incoming.guard
+async def _run_tool(ctx: RequestContext, caller: Caller, request: BaseModel) -> dict[str, Any]:
+    guard = ctx.guard
     match request:
         case HelpRequest():
             if (signal := await guard.apply(caller, ask_for_help, request)) is None:
@@ -124,7 +124,7 @@ async def _run_tool(incoming: Incoming, caller: Caller, request: BaseModel) -> d
             return await guard.apply(caller, put_plan, request)
     assert isinstance(request, RunStatus)
     reading = guard.read_run(caller, request.wait, until_decided=True)
-    return await unless_gone(incoming, reading)
+    return await cancel_on_hang_up(ctx, reading)
 
 
 def _revision(message: mcp.Message) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 
 from proxy.listening.connection import Connection
-from proxy.server.receipts import Receipts, Spawn
+from proxy.server.receipts import ReadReceipts, Spawn
 from proxy.server.refusals import refusal_for, render
 
 
@@ -14,13 +14,13 @@ class AgentConnection(Connection):
     def __init__(self, server: web.Server) -> None:
         super().__init__(server, lambda error: render(refusal_for(error)), decompress=False)
         self.hung_up: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._receipts: Receipts | None = None
+        self._receipts: ReadReceipts | None = None
 
     def watch(self, request: web.BaseRequest, if_unread: Callable[[], None], spawn: Spawn) -> None:
         """Call `if_unread` if the client leaves without the answer that has just been written."""
-        if not (self._receipts and self._receipts.are_of(request)):
+        if not (self._receipts and self._receipts.belong_to(request)):
             self._forget_receipts()
-            self._receipts = Receipts(request, spawn)
+            self._receipts = ReadReceipts(request, spawn)
         self._receipts.expect(if_unread)
 
     def data_received(self, data: bytes) -> None:

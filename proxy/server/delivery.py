@@ -7,47 +7,45 @@ from aiohttp import web
 
 from proxy.guard import ToolReservation
 from proxy.server.connection import AgentConnection
-from proxy.server.incoming import Incoming
+from proxy.server.request_context import RequestContext
 
 
 async def deliver(
-    incoming: Incoming,
+    ctx: RequestContext,
     write: Callable[[], Awaitable[object]],
     reservations: Iterable[ToolReservation],
 ) -> bool:
     """`write` sends the answers to `reservations`. False if the agent had left."""
     try:
-        if not incoming.gone:
+        if not ctx.gone:
             await write()
     except ConnectionError:
-        incoming.abort()
-    return confirm(incoming, reservations)
+        ctx.abort()
+    return confirm(ctx, reservations)
 
 
-def confirm(incoming: Incoming, reservations: Iterable[ToolReservation]) -> bool:
+def confirm(ctx: RequestContext, reservations: Iterable[ToolReservation]) -> bool:
     """The answers to `reservations` have just been written. False if the agent had left.
 
     They count as delivered at once, so that a deliberate second equal write never waits. If the
     connection then shows that they were not read, the guard takes that back.
     """
-    if incoming.gone:
+    if ctx.gone:
         return False
-    request = incoming.request
+    request = ctx.request
     for reservation in reservations:
         if take_back := reservation.delivered():
-            cast(AgentConnection, request.protocol).watch(
-                request, take_back, incoming.guard.tasks.spawn
-            )
+            cast(AgentConnection, request.protocol).watch(request, take_back, ctx.guard.tasks.spawn)
     return True
 
 
 async def deliver_whole(
-    incoming: Incoming, response: web.Response, reservations: Iterable[ToolReservation]
+    ctx: RequestContext, response: web.Response, reservations: Iterable[ToolReservation]
 ) -> bool:
     async def write() -> None:
-        if incoming.draining.done():
+        if ctx.draining.done():
             response.force_close()
-        await response.prepare(incoming.request)
+        await response.prepare(ctx.request)
         await response.write_eof()
 
-    return await deliver(incoming, write, reservations)
+    return await deliver(ctx, write, reservations)

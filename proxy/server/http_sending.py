@@ -16,10 +16,10 @@ from proxy.core.routes import (
     read_lookup,
 )
 from proxy.core.routes.lookups import LookupResult
-from proxy.server.fields import joined
-from proxy.server.incoming import Incoming
+from proxy.server.headers import flatten_headers
+from proxy.server.request_context import RequestContext
 from proxy.server.uploads import INLINE_BYTES, Upload
-from proxy.server.upstream import Reply, UpstreamFailed
+from proxy.server.upstream import UpstreamFailed, UpstreamReply
 from proxy.wire.codings import decode_start
 from proxy.wire.http import lookup_query
 
@@ -29,43 +29,53 @@ FIRST_BACKOFF_SECONDS = 0.2
 LOOKUP_SECONDS = 10
 
 # They belong to the write, and would change what a read of its outcome answers.
-_OF_THE_WRITE = ("content-", "if-", "idempotency-", "x-http-method", "x-method-", "range", "prefer")
+_WRITE_HEADERS = (
+    "content-",
+    "if-",
+    "idempotency-",
+    "x-http-method",
+    "x-method-",
+    "range",
+    "prefer",
+)
 
 
 @dataclass(slots=True)
-class Result:
+class SendResult:
     outcome: Outcome
-    reply: Reply | UpstreamFailed
+    reply: UpstreamReply | UpstreamFailed
     start: bytes = b""  # as much of the body as was read, still in its coding
     decoded: bytes = b""
     whole: bool = False  # `decoded` is all of it
 
     def close(self) -> None:
-        if isinstance(self.reply, Reply):
+        if isinstance(self.reply, UpstreamReply):
             self.reply.close()
 
 
-async def send_once(incoming: Incoming, request: HttpRequest, upload: Upload) -> Result:
+async def send_once(ctx: RequestContext, request: HttpRequest, upload: Upload) -> SendResult:
     try:
         length = {"Content-Length": str(upload.size)} if upload.size else None
-        reply = await incoming.send(upload.content(), length)
+        reply = await ctx.send(upload.content(), length)
         try:
             start = await _start_of(reply, request.writes)
             if len(start) <= INLINE_BYTES and not reply.coding:
-                return _classified(incoming, request, reply, start)
-            return await asyncio.to_thread(_classified, incoming, request, reply, start)
+                return _classified(ctx, request, reply, start)
+            return await asyncio.to_thread(_classified, ctx, request, reply, start)
         except BaseException:
             reply.close()
             raise
     except UpstreamFailed as failure:
-        return Result(classify_transport(failure.error, request.writes), failure)
+        return SendResult(classify_transport(failure.error, request.writes), failure)
 
 
-async def send_read(incoming: Incoming, request: HttpRequest, upload: Upload, wait: Wait) -> Result:
+async def send_read(
+    ctx: RequestContext, request: HttpRequest, upload: Upload, wait: Wait
+) -> SendResult:
     """Resend while it may work unchanged. The time counts from the first attempt."""
     loop = asyncio.get_running_loop()
     deadline = loop.time() + wait.seconds
-    result = await send_once(incoming, request, upload)
+    result = await send_once(ctx, request, upload)
     for number in range(wait.attempts):
         outcome, reply = result.outcome, result.reply
         # A 202 is a `wait` too, but sending it again would start the work again.
@@ -73,39 +83,41 @@ async def send_read(incoming: Incoming, request: HttpRequest, upload: Upload, wa
             break
         backoff = FIRST_BACKOFF_SECONDS * 2 ** min(number, 5)
         pause = (outcome.retry_after or 0) + random.uniform(backoff / 2, backoff)
-        if loop.time() + pause >= deadline or (isinstance(reply, Reply) and not reply.ended):
+        if loop.time() + pause >= deadline or (
+            isinstance(reply, UpstreamReply) and not reply.ended
+        ):
             break
-        ends = (incoming.hung_up, incoming.draining)
+        ends = (ctx.hung_up, ctx.draining)
         ended, _ = await asyncio.wait(ends, timeout=pause, return_when=asyncio.FIRST_COMPLETED)
         if ended:
             break
         try:
             async with asyncio.timeout_at(deadline):
-                result = await send_once(incoming, request, upload)
+                result = await send_once(ctx, request, upload)
         except TimeoutError:
             break
     return result
 
 
-async def look_up(incoming: Incoming, lookup: Lookup) -> LookupResult:
-    headers = incoming.headers.copy()
-    for name in incoming.headers:
-        if name.lower().startswith(_OF_THE_WRITE):
+async def look_up(ctx: RequestContext, lookup: Lookup) -> LookupResult:
+    headers = ctx.headers.copy()
+    for name in ctx.headers:
+        if name.lower().startswith(_WRITE_HEADERS):
             headers.popall(name, None)
     headers["Cache-Control"] = "no-cache"
     path, _, query = lookup.target.partition("?")
-    target, query = incoming.target, lookup_query(query, incoming.query)
+    target, query = ctx.target, lookup_query(query, ctx.query)
     try:
         async with asyncio.timeout(LOOKUP_SECONDS):
             location = target.locate(f"/{path.removeprefix('/')}", query)
-            with await incoming.client.send(target, "GET", location, headers, b"") as reply:
+            with await ctx.client.send(target, "GET", location, headers, b"") as reply:
                 start = await reply.start(CLASSIFIED_BYTES)
                 return await asyncio.to_thread(lambda: read_lookup(lookup, _decoded(reply, start)))
     except (UpstreamFailed, TimeoutError):
         return "unknown"
 
 
-async def _start_of(reply: Reply, writes: bool) -> bytes:
+async def _start_of(reply: UpstreamReply, writes: bool) -> bytes:
     """Enough to classify by, without holding up what is meant to arrive bit by bit."""
     if reply.status >= 300 or "Content-Length" in reply.headers:
         return await reply.start(CLASSIFIED_BYTES)
@@ -121,12 +133,14 @@ async def _start_of(reply: Reply, writes: bool) -> bytes:
     return bytes(start)
 
 
-def _classified(incoming: Incoming, request: HttpRequest, reply: Reply, start: bytes) -> Result:
+def _classified(
+    ctx: RequestContext, request: HttpRequest, reply: UpstreamReply, start: bytes
+) -> SendResult:
     read = _decoded(reply, start)
-    outcome = classify_http(request, read, incoming.target.contract, incoming.guard.clock())
-    return Result(outcome, reply, start, read.body, read.whole)
+    outcome = classify_http(request, read, ctx.target.contract, ctx.guard.clock())
+    return SendResult(outcome, reply, start, read.body, read.whole)
 
 
-def _decoded(reply: Reply, start: bytes) -> HttpReply:
+def _decoded(reply: UpstreamReply, start: bytes) -> HttpReply:
     body, whole = decode_start(start, reply.coding, CLASSIFIED_BYTES)
-    return HttpReply(reply.status, joined(reply.headers), body, whole and reply.ended)
+    return HttpReply(reply.status, flatten_headers(reply.headers), body, whole and reply.ended)

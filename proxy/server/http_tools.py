@@ -18,93 +18,93 @@ from proxy.core.routes import HttpRequest, lookup_for
 from proxy.core.tools.late_answers import StoredResponse
 from proxy.guard import ToolReservation
 from proxy.server.delivery import confirm, deliver_whole
-from proxy.server.fields import OF_THE_BODY, joined
-from proxy.server.http_sending import Result, look_up, send_once, send_read
-from proxy.server.incoming import Incoming
+from proxy.server.headers import BODY_HEADERS, flatten_headers
+from proxy.server.http_sending import SendResult, look_up, send_once, send_read
 from proxy.server.refusals import render, unanswered
+from proxy.server.request_context import RequestContext
 from proxy.server.uploads import Upload
-from proxy.server.upstream import Reply, UpstreamFailed
+from proxy.server.upstream import UpstreamFailed, UpstreamReply
 from proxy.wire.http import read_request
 from proxy.wire.http_bodies import Body
 
 
-async def handle_http_tool(incoming: Incoming) -> web.StreamResponse:
-    with closing(Upload(incoming)) as upload:
-        call, request = _read(incoming, await upload.take())
-        declared = lookup_for(incoming.target.contract, request) if call.has_lookup else None
-        lookup = partial(look_up, incoming, declared) if declared else None
-        async with await incoming.guard.reserve_tool(incoming.caller, call, lookup) as reservation:
+async def handle_http_tool(ctx: RequestContext) -> web.StreamResponse:
+    with closing(Upload(ctx)) as upload:
+        call, request = _read(ctx, await upload.take())
+        declared = lookup_for(ctx.target.contract, request) if call.has_lookup else None
+        lookup = partial(look_up, ctx, declared) if declared else None
+        async with await ctx.guard.reserve_tool(ctx.caller, call, lookup) as reservation:
             if answer := reservation.late_answer:
-                return await _deliver(incoming, reservation, _replayed(reservation, answer))
+                return await _deliver(ctx, reservation, _replayed(reservation, answer))
             request.writes = reservation.is_write
             if request.writes or reservation.rules.mode == "shadow":
-                result = await send_once(incoming, request, upload)
+                result = await send_once(ctx, request, upload)
             else:
-                result = await send_read(incoming, request, upload, reservation.rules.wait)
+                result = await send_read(ctx, request, upload, reservation.rules.wait)
             with closing(result):
-                return await _finish(incoming, reservation, result)
+                return await _finish(ctx, reservation, result)
 
 
-def _read(incoming: Incoming, body: Body) -> tuple[Call, HttpRequest]:
-    target = incoming.target
+def _read(ctx: RequestContext, body: Body) -> tuple[Call, HttpRequest]:
+    target = ctx.target
     return read_request(
         target.name,
         target.contract,
-        method=incoming.method,
-        url=target.url(incoming.raw_path),
+        method=ctx.method,
+        url=target.url(ctx.raw_path),
         prefix=target.prefix,
-        rest=incoming.path,
-        query=incoming.query,
-        headers=joined(incoming.headers),
+        rest=ctx.path,
+        query=ctx.query,
+        headers=flatten_headers(ctx.headers),
         body=body,
     )
 
 
 async def _finish(
-    incoming: Incoming, reservation: ToolReservation, result: Result
+    ctx: RequestContext, reservation: ToolReservation, result: SendResult
 ) -> web.StreamResponse:
     reply = result.reply
     report = await reservation.finish(result.outcome, result.decoded.decode(errors="replace"))
     if isinstance(reply, UpstreamFailed):
-        return await _deliver(incoming, reservation, render(unanswered(reply, report, "request")))
+        return await _deliver(ctx, reservation, render(unanswered(reply, report, "request")))
     fields = _fields(report)
     if not reply.ended:
-        return await _stream(incoming, reservation, reply, fields, result.start)
+        return await _stream(ctx, reservation, reply, fields, result.start)
     body = result.start
-    if _wants_advice(incoming, result, reply, report):
+    if _wants_advice(ctx, result, reply, report):
         body = _advice(result, reply, report)
         fields["Content-Type"] = MEDIA_TYPE
-        for name in OF_THE_BODY:
+        for name in BODY_HEADERS:
             reply.headers.popall(name, None)
-    return await _deliver(incoming, reservation, incoming.answer(reply, body, fields))
+    return await _deliver(ctx, reservation, ctx.answer(reply, body, fields))
 
 
 async def _deliver(
-    incoming: Incoming, reservation: ToolReservation, response: web.Response
+    ctx: RequestContext, reservation: ToolReservation, response: web.Response
 ) -> web.Response:
     if reservation.is_write:  # the fields are taken before those of this connection are added
         headers = [(str(name), _storable(value)) for name, value in response.headers.items()]
         body = response.body if isinstance(response.body, bytes) else b""
         reservation.keep_answer(StoredResponse(response.status, headers, body))
-    await deliver_whole(incoming, response, [reservation])
+    await deliver_whole(ctx, response, [reservation])
     return response
 
 
 async def _stream(
-    incoming: Incoming,
+    ctx: RequestContext,
     reservation: ToolReservation,
-    reply: Reply,
+    reply: UpstreamReply,
     fields: dict[str, str],
     start: bytes,
 ) -> web.StreamResponse:
     """Too long to keep for a repeat: a write whose answer doesn't all arrive stays unknown."""
     writes = reservation.is_write
-    response = await incoming.relay(reply, fields, start, outlast=writes)
+    response = await ctx.relay(reply, fields, start, outlast=writes)
     reservation.keep_answer(None)
-    if not writes or confirm(incoming, [reservation]):
+    if not writes or confirm(ctx, [reservation]):
         return response
     with suppress(UpstreamFailed, TimeoutError):  # to hang up might cancel the write
-        async with asyncio.timeout(incoming.target.silence):
+        async with asyncio.timeout(ctx.target.silence):
             while await reply.chunk():
                 pass
     return response
@@ -128,14 +128,16 @@ def _fields(report: OutcomeReport) -> dict[str, str]:
     return fields
 
 
-def _wants_advice(incoming: Incoming, result: Result, reply: Reply, report: OutcomeReport) -> bool:
-    if incoming.target.upstream.advice != "body" or report.route == "ok" or not result.whole:
+def _wants_advice(
+    ctx: RequestContext, result: SendResult, reply: UpstreamReply, report: OutcomeReport
+) -> bool:
+    if ctx.target.upstream.advice != "body" or report.route == "ok" or not result.whole:
         return False
-    fixed = incoming.method == "HEAD" or "no-transform" in reply.headers.get("Cache-Control", "")
+    fixed = ctx.method == "HEAD" or "no-transform" in reply.headers.get("Cache-Control", "")
     return not fixed and (reply.status >= 400 or result.outcome.failure)
 
 
-def _advice(result: Result, reply: Reply, report: OutcomeReport) -> bytes:
+def _advice(result: SendResult, reply: UpstreamReply, report: OutcomeReport) -> bytes:
     body: Any
     try:
         body = parse_exact(result.decoded)

@@ -18,19 +18,19 @@ from proxy.guard import Guard
 from proxy.listening.connection import drain
 from proxy.listening.responses import PROBES
 from proxy.server.connection import AgentConnection, Server
-from proxy.server.fields import VIA, request_fields
+from proxy.server.headers import VIA, request_headers
 from proxy.server.health import answer_probe
-from proxy.server.incoming import Incoming
+from proxy.server.memory_budget import MemoryBudget
 from proxy.server.paths import address_of
 from proxy.server.refusals import refusal_for, render
+from proxy.server.request_context import RequestContext
 from proxy.server.request_log import log_request
-from proxy.server.room import Room
 from proxy.server.tenants import Tenants
-from proxy.server.upstream import Client, Target
+from proxy.server.upstream import Target, UpstreamClient
 from proxy.wire.http import secrets_in
 
 BACKLOG = 2048
-MOST_HOPS = 8  # through a Mayday
+MAX_HOPS = 8  # through a Mayday
 
 _HOST, _ORIGIN, _SITE, _UPGRADE, _VIA = map(
     istr, ("Host", "Origin", "Sec-Fetch-Site", "Upgrade", "Via")
@@ -39,7 +39,7 @@ _HOST, _ORIGIN, _SITE, _UPGRADE, _VIA = map(
 log = logging.getLogger(__name__)
 
 
-class _Site:
+class _PolicyState:
     """What follows from one policy."""
 
     def __init__(self, policy: Policy) -> None:
@@ -55,9 +55,9 @@ class _Site:
 class Listener:
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
-        self._site = _Site(guard.policy)
-        self._client = Client()
-        self._room = Room()
+        self._state = _PolicyState(guard.policy)
+        self._client = UpstreamClient()
+        self._memory = MemoryBudget()
         self._server = Server(self._handle)
         self._draining: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._busy: set[asyncio.Task[Any]] = set()
@@ -77,62 +77,62 @@ class Listener:
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         task = cast("asyncio.Task[Any]", asyncio.current_task())
         self._busy.add(task)
-        incoming = refusal = None
+        ctx = refusal = None
         try:
             raw_path, _, query = request.raw_path.partition("#")[0].partition("?")
             if raw_path in PROBES:
                 return await answer_probe(self._guard, raw_path, draining=self._draining.done())
-            incoming = self._admit(request, raw_path, query)
-            if incoming.upstream is None:
-                response = await _handler("agent_api")(incoming)
-            elif request.method in ("OPTIONS", "TRACE") and (own := _last_hop(incoming)):
+            ctx = self._admit(request, raw_path, query)
+            if ctx.upstream is None:
+                response = await _handler("agent_api")(ctx)
+            elif request.method in ("OPTIONS", "TRACE") and (own := _last_hop(ctx)):
                 response = own
             else:
-                response = await _handler(incoming.upstream.upstream.kind)(incoming)
+                response = await _handler(ctx.upstream.upstream.kind)(ctx)
         except Exception as error:
             refusal = refusal_for(error)
-            left = isinstance(error, ConnectionError) and incoming is not None and incoming.gone
+            left = isinstance(error, ConnectionError) and ctx is not None and ctx.gone
             if refusal.kind == "internal-error" and not left:
                 log.exception("A request failed")
-            target = incoming and incoming.upstream
+            target = ctx and ctx.upstream
             response = render(refusal, model=bool(target and target.upstream.kind == "model"))
             if request.writer.output_size and request.transport:
                 request.transport.close()  # a reply that just ended would pass for a whole one
             error.__traceback__ = None  # or a cycle through this frame would keep the body
         finally:
             self._busy.discard(task)
-            if incoming and incoming.taken:
-                self._room.give_back(incoming.taken)
+            if ctx and ctx.taken:
+                self._memory.release(ctx.taken)
         # A client that was refused before its body may or may not go on to send it.
         if self._draining.done() or not request.content.is_eof():
             response.force_close()
-        log_request(request, incoming, response, refusal)
+        log_request(request, ctx, response, refusal)
         return response
 
-    def _admit(self, request: web.BaseRequest, raw_path: str, query: str) -> Incoming:
-        if self._site.policy is not self._guard.policy:
-            self._site = _Site(self._guard.policy)
-        site, given = self._site, request.headers
+    def _admit(self, request: web.BaseRequest, raw_path: str, query: str) -> RequestContext:
+        if self._state.policy is not self._guard.policy:
+            self._state = _PolicyState(self._guard.policy)
+        state, given = self._state, request.headers
         if self._draining.done():
             raise Refusal("shutting-down", "Mayday is stopping, and sent nothing.", retry_after=1)
-        _check_sender(request, site.hosts)
+        _check_sender(request, state.hosts)
         address = address_of(raw_path)
-        onward = request_fields(given)
-        caller, query = site.tenants.identify(address, given, onward, query)
+        onward = request_headers(given)
+        caller, query = state.tenants.identify(address, given, onward, query)
         set_request_secrets(secrets_in(onward.items(), query))
-        target = site.targets.get(address.upstream)
+        target = state.targets.get(address.upstream)
         if target:
             onward.update(target.upstream.headers)
         elif address.upstream != "mayday":
-            names = ", ".join(f"/{name}" for name in site.targets) or "none"
+            names = ", ".join(f"/{name}" for name in state.targets) or "none"
             raise Refusal("not-found", f"The path names no upstream. The policy has: {names}.")
-        return Incoming(
+        return RequestContext(
             request,
             self._guard,
-            site.policy,
+            state.policy,
             caller,
             self._client,
-            self._room,
+            self._memory,
             target,
             address.path,
             address.raw_path,
@@ -144,7 +144,7 @@ class Listener:
 
 
 @cache
-def _handler(kind: str) -> Callable[[Incoming], Awaitable[web.StreamResponse]]:
+def _handler(kind: str) -> Callable[[RequestContext], Awaitable[web.StreamResponse]]:
     """Each is imported when first needed: most policies use only some kinds of upstream."""
     if kind == "model":
         from proxy.server.model import handle_model
@@ -173,7 +173,7 @@ def _check_sender(request: web.BaseRequest, hosts: HostAllowlist) -> None:
         raise Refusal("forbidden", "The request comes from a web page of another origin.")
     if "websocket" in given.get(_UPGRADE, "").lower():
         raise Refusal("upgrade-required", "Mayday can't judge what crosses a WebSocket.")
-    if _VIA in given and ",".join(given.getall(_VIA)).count(VIA) >= MOST_HOPS:
+    if _VIA in given and ",".join(given.getall(_VIA)).count(VIA) >= MAX_HOPS:
         raise Refusal(
             "upstream-failed",
             "The request keeps coming back to Mayday: an upstream's url points at it.",
@@ -183,12 +183,12 @@ def _check_sender(request: web.BaseRequest, hosts: HostAllowlist) -> None:
         )
 
 
-def _last_hop(incoming: Incoming) -> web.Response | None:
+def _last_hop(ctx: RequestContext) -> web.Response | None:
     """RFC 9110, section 7.6.2. TRACE would also echo the upstream's credential to the agent."""
-    onward: CIMultiDict[str] = incoming.headers
+    onward: CIMultiDict[str] = ctx.headers
     hops = onward.get("Max-Forwards", "")
     left = int(hops) if hops.isascii() and hops.isdigit() and len(hops) < 10 else None
-    if incoming.method == "TRACE" and (left == 0 or incoming.target.upstream.headers):
+    if ctx.method == "TRACE" and (left == 0 or ctx.target.upstream.headers):
         raise Refusal("method-not-allowed", "TRACE could echo credentials, and is not answered.")
     if left == 0:
         return web.Response(status=204)

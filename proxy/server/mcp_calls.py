@@ -7,10 +7,10 @@ from proxy.core.recoveries import OutcomeReport
 from proxy.core.routes import Outcome, classify_mcp, classify_transport
 from proxy.core.tools.late_answers import StoredResponse
 from proxy.guard import ToolReservation
-from proxy.server.fields import joined
-from proxy.server.incoming import Incoming
+from proxy.server.headers import flatten_headers
 from proxy.server.mcp_replies import refused
 from proxy.server.refusals import unanswered
+from proxy.server.request_context import RequestContext
 from proxy.server.upstream import UpstreamFailed
 from proxy.wire import mcp
 from proxy.wire.http import credentials_of
@@ -22,7 +22,7 @@ MAX_KEPT_BYTES = 1024 * 1024  # of a late answer
 
 class McpCallHandler:
     def __init__(
-        self, incoming: Incoming, message: mcp.CallMessage, reservation: ToolReservation
+        self, ctx: RequestContext, message: mcp.CallMessage, reservation: ToolReservation
     ) -> None:
         self.id = message.id
         self.reservation = reservation
@@ -30,19 +30,17 @@ class McpCallHandler:
         self.report: OutcomeReport | None = None
         self.is_over = False
         self._tool = message.tool
-        self._contract = incoming.target.contract
+        self._contract = ctx.target.contract
         self._lock = asyncio.Lock()  # a resumed stream may bring the same answer
 
     @classmethod
-    async def begin(cls, incoming: Incoming, message: mcp.CallMessage) -> Self:
+    async def begin(cls, ctx: RequestContext, message: mcp.CallMessage) -> Self:
         """Raises a Refusal, or StoreUnavailable."""
-        target = incoming.target
-        credentials = credentials_of(joined(incoming.headers), pairs_in(incoming.query))
-        call = mcp.call_of(message, target.name, incoming.path, target.contract, credentials)
-        reservation = await incoming.guard.reserve_tool(
-            incoming.caller, call, None, message.continues
-        )
-        return cls(incoming, message, reservation)
+        target = ctx.target
+        credentials = credentials_of(flatten_headers(ctx.headers), pairs_in(ctx.query))
+        call = mcp.call_of(message, target.name, ctx.path, target.contract, credentials)
+        reservation = await ctx.guard.reserve_tool(ctx.caller, call, None, message.continues)
+        return cls(ctx, message, reservation)
 
     def late_answer(self) -> mcp.Message | None:
         """What the agent missed when it left, addressed to the request that it has sent now."""
@@ -54,7 +52,7 @@ class McpCallHandler:
     def fields(self) -> dict[str, str]:
         return self.reservation.headers(self.report.route if self.report else None)
 
-    async def hear(self, response: mcp.Message) -> bool:
+    async def record_response(self, response: mcp.Message) -> bool:
         """Route the server's answer. True if advice was added to it."""
         async with self._lock:
             if self.report is None:

@@ -8,52 +8,52 @@ from typing import Any
 from proxy.core.errors import BadInput, TooLarge
 from proxy.core.json import parse_exact
 from proxy.core.problems import Refusal
-from proxy.server.incoming import Incoming
 from proxy.server.mcp_calls import McpCallHandler
 from proxy.server.mcp_replies import fields_of, refused, refused_other
 from proxy.server.refusals import refusal_for
+from proxy.server.request_context import RequestContext
 from proxy.server.upstream import UpstreamFailed
 from proxy.store.protocol import StoreUnavailable
 from proxy.wire import mcp
 
 RESUME_SECONDS = 30.0  # for a client to come back for an answer that nobody has seen
 REPLAY_SECONDS = 1.5  # the same, once Mayday has the answer and can keep it for a repeat
-_MOST_EVENT_IDS = 64
+_MAX_EVENT_IDS = 64
 _POLL_SECONDS = 0.05
 
-Mark = tuple[str | bytes, ...]
-_resumable: dict[Mark, "Exchange"] = {}
+ResumeKey = tuple[str | bytes, ...]
+_resumable: dict[ResumeKey, "McpExchange"] = {}
 
 
-class Unreadable(UpstreamFailed):
+class UnreadableReply(UpstreamFailed):
     """The server answered, but with nothing that Mayday can route."""
 
     def __init__(
-        self, incoming: Incoming, cause: BadInput, error: str = "http_response_content_coding"
+        self, ctx: RequestContext, cause: BadInput, error: str = "http_response_content_coding"
     ) -> None:
-        name = incoming.target.name
+        name = ctx.target.name
         super().__init__(name, "http_response_body_size" if isinstance(cause, TooLarge) else error)
         self.args = (f"The answer of the upstream `{name}` can't be read. {cause}",)
 
 
-class Exchange:
-    def __init__(self, incoming: Incoming, closed: Refusal | None = None) -> None:
+class McpExchange:
+    def __init__(self, ctx: RequestContext, closed: Refusal | None = None) -> None:
         self.calls: dict[mcp.Id, McpCallHandler] = {}
         self.lists: set[mcp.Id] = set()
         self.answers: list[mcp.Message] = []  # Mayday's own
         self.readers = 0
-        self._incoming = incoming
+        self._ctx = ctx
         self._closed = self._refusal = closed
-        self._marks: deque[Mark] = deque()
+        self._resume_keys: deque[ResumeKey] = deque()
 
     @staticmethod
-    def resumed_by(incoming: Incoming) -> "Exchange | None":
-        last = incoming.headers.get("Last-Event-ID")
-        return _resumable.get(_mark(incoming, last.encode(errors="replace"))) if last else None
+    def resumed_by(ctx: RequestContext) -> "McpExchange | None":
+        last = ctx.headers.get("Last-Event-ID")
+        return _resumable.get(_resume_key(ctx, last.encode(errors="replace"))) if last else None
 
     @property
     def can_resume(self) -> bool:
-        return bool(self._marks)
+        return bool(self._resume_keys)
 
     @property
     def unanswered(self) -> list[McpCallHandler]:
@@ -68,7 +68,7 @@ class Exchange:
         if (request := mcp.call_message(message)) is None:
             return self._admit_other(message)
         try:
-            call = self.calls[request.id] = await McpCallHandler.begin(self._incoming, request)
+            call = self.calls[request.id] = await McpCallHandler.begin(self._ctx, request)
         except (Refusal, StoreUnavailable) as error:
             self._refusal = refusal_for(error).with_traceback(None)  # which would be a cycle
             self.answers.append(refused(request.id, self._refusal))
@@ -88,19 +88,19 @@ class Exchange:
                 pass  # unlike a request, an answer may repeat a key
         return mcp.read_reply(data)
 
-    async def hear(self, document: Any) -> tuple[list[McpCallHandler], bool]:
+    async def record_response(self, document: Any) -> tuple[list[McpCallHandler], bool]:
         """The calls that the server's message answers, and whether it has been added to."""
-        heard, changed = [], False
+        answered, changed = [], False
         for response in mcp.responses_in(document):
             if (request_id := mcp.id_of(response)) is None:
                 continue
             if call := self.calls.get(request_id):
-                heard.append(call)
-                changed |= await call.hear(response)
+                answered.append(call)
+                changed |= await call.record_response(response)
             elif request_id in self.lists:
                 self.lists.remove(request_id)
-                await self._learn(mcp.member(response, "result").get("tools"))
-        return heard, changed
+                await self._learn_tools(mcp.member(response, "result").get("tools"))
+        return answered, changed
 
     async def fail(self, failure: UpstreamFailed) -> list[mcp.Message]:
         return [await call.failed(failure) for call in self.unanswered]
@@ -108,10 +108,10 @@ class Exchange:
     def note_event(self, event_id: bytes) -> None:
         """A client may break off, and ask for what follows this event."""
         if self.unanswered or self.lists:
-            self._marks.append(mark := _mark(self._incoming, event_id))
-            _resumable[mark] = self
-            if len(self._marks) > _MOST_EVENT_IDS:
-                _resumable.pop(self._marks.popleft(), None)
+            self._resume_keys.append(key := _resume_key(self._ctx, event_id))
+            _resumable[key] = self
+            if len(self._resume_keys) > _MAX_EVENT_IDS:
+                _resumable.pop(self._resume_keys.popleft(), None)
 
     def fields(self) -> dict[str, str]:
         """A batch has one set of fields, so a call that went wrong speaks for it."""
@@ -123,7 +123,7 @@ class Exchange:
     async def end(self) -> None:
         """The POST is over. What it leaves open ends now, unless the client can resume it."""
         if self.can_resume and self._is_open:
-            self._incoming.guard.tasks.spawn(self._await_resuming())
+            self._ctx.guard.tasks.spawn(self._await_resuming())
         else:
             await self._close()
 
@@ -151,25 +151,23 @@ class Exchange:
                     break
                 await asyncio.sleep(_POLL_SECONDS)
             if self.awaits_write:
-                name = self._incoming.target.name
+                name = self._ctx.target.name
                 await self.fail(UpstreamFailed(name, "http_response_incomplete"))
         finally:
             await self._close()
 
     async def _close(self) -> None:
-        while self._marks:
-            _resumable.pop(self._marks.pop(), None)
+        while self._resume_keys:
+            _resumable.pop(self._resume_keys.pop(), None)
         await asyncio.gather(*(call.close() for call in self.calls.values() if not call.is_over))
 
-    async def _learn(self, tools: Any) -> None:
+    async def _learn_tools(self, tools: Any) -> None:
         if isinstance(tools, list):
             with suppress(StoreUnavailable):  # until the next list, its names will have to do
-                incoming = self._incoming
-                await incoming.guard.learn_tools(
-                    incoming.caller.tenant, incoming.target.name, tools
-                )
+                ctx = self._ctx
+                await ctx.guard.learn_tools(ctx.caller.tenant, ctx.target.name, tools)
 
 
-def _mark(incoming: Incoming, event_id: bytes) -> Mark:
-    session = incoming.headers.get("Mcp-Session-Id", "")
-    return incoming.guard.replica, incoming.caller.tenant, incoming.target.name, session, event_id
+def _resume_key(ctx: RequestContext, event_id: bytes) -> ResumeKey:
+    session = ctx.headers.get("Mcp-Session-Id", "")
+    return ctx.guard.replica, ctx.caller.tenant, ctx.target.name, session, event_id

@@ -30,7 +30,7 @@ def fields_of(refusal: Refusal) -> dict[str, str]:
     return {name: value for name, value in refusal.headers().items() if name.startswith("Mayday-")}
 
 
-def invalid(fault: mcp.Invalid) -> web.Response:
+def invalid(fault: mcp.InvalidMessage) -> web.Response:
     refusal = Refusal("bad-request", excerpt(str(fault), 500))
     cause = f"Mayday: {refusal.detail}"
     message = mcp.error(fault.request_id, fault.code, cause, refusal.document())

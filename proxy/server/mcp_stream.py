@@ -9,10 +9,10 @@ from aiohttp import web
 
 from proxy.core.errors import BadInput
 from proxy.server.delivery import deliver
-from proxy.server.incoming import Incoming
 from proxy.server.mcp_calls import McpCallHandler
-from proxy.server.mcp_exchange import Exchange, Unreadable
-from proxy.server.upstream import Reply, UpstreamFailed
+from proxy.server.mcp_exchange import McpExchange, UnreadableReply
+from proxy.server.request_context import RequestContext
+from proxy.server.upstream import UpstreamFailed, UpstreamReply
 from proxy.wire import mcp
 from proxy.wire.codings import Decoder
 from proxy.wire.framing import sse
@@ -21,12 +21,12 @@ FIRST_EVENT_SECONDS = 0.5  # an answer that comes this soon has its route in the
 
 
 class EventRelay:
-    def __init__(self, incoming: Incoming, reply: Reply, exchange: Exchange) -> None:
-        self._incoming = incoming
+    def __init__(self, ctx: RequestContext, reply: UpstreamReply, exchange: McpExchange) -> None:
+        self._ctx = ctx
         self._reply = reply
         self._exchange = exchange
         self._give_up_at = inf
-        self._splitter = sse.EventSplitter(incoming.policy.limits.event_bytes)
+        self._splitter = sse.EventSplitter(ctx.policy.limits.event_bytes)
         self._held: tuple[bytes, list[McpCallHandler]] = (b"", [])
         self._response = web.StreamResponse(
             status=reply.status, reason=reply.reason, headers=reply.headers
@@ -38,21 +38,21 @@ class EventRelay:
         exchange = self._exchange
         exchange.readers += 1
         try:
-            with self._incoming.on_hang_up(self._stop_if_unwanted):
+            with self._ctx.on_hang_up(self._stop_if_unwanted):
                 broke = await self._read(start)
         finally:
             exchange.readers -= 1
-        if self._incoming.gone and not exchange.awaits_write:
+        if self._ctx.gone and not exchange.awaits_write:
             return self._response
         if exchange.unanswered and not exchange.can_resume:
             calls = exchange.unanswered
-            broke = broke or UpstreamFailed(self._incoming.target.name, "http_response_incomplete")
+            broke = broke or UpstreamFailed(self._ctx.target.name, "http_response_incomplete")
             answers = await exchange.fail(broke)
             await self._send(b"".join(sse.encode(one, "message") for one in answers), calls)
         elif broke:
             if self._held[1]:
                 await self._send(b"", [])
-            self._incoming.abort()
+            self._ctx.abort()
         else:
             await self._send(self._splitter.rest(), [])
         return self._response
@@ -82,7 +82,7 @@ class EventRelay:
         except UpstreamFailed as failure:
             return failure
         except BadInput as error:
-            return Unreadable(self._incoming, error)
+            return UnreadableReply(self._ctx, error)
         return None
 
     async def _pass_last(self, event: sse.ServerSentEvent) -> None:
@@ -97,14 +97,14 @@ class EventRelay:
             self._exchange.note_event(event_id)
         # Clients take no message from an event of another name.
         document = self._exchange.read(event.data) if event.name in ("", "message") else None
-        heard, changed = await self._exchange.hear(document)
+        answered, changed = await self._exchange.record_response(document)
         data = mcp.with_data(event, document) if changed else event.raw
-        if any(call.writes for call in heard):
+        if any(call.writes for call in answered):
             # It goes out with the rest of this chunk. A reset shows an unread answer only if
             # nothing was written after it, and that includes the stream's end.
-            self._held = (self._held[0] + data, self._held[1] + heard)
+            self._held = (self._held[0] + data, self._held[1] + answered)
         else:
-            await self._send(data, heard)
+            await self._send(data, answered)
 
     async def _send(
         self, data: bytes, answered: list[McpCallHandler], *, ends: bool = False
@@ -115,20 +115,20 @@ class EventRelay:
         async def write() -> None:
             if not response.prepared:
                 response.headers.update(self._exchange.fields())
-                await response.prepare(self._incoming.request)
+                await response.prepare(self._ctx.request)
             if data:
                 await (response.write_eof(data) if ends else response.write(data))
 
-        if await deliver(self._incoming, write, [one.reservation for one in answered]):
+        if await deliver(self._ctx, write, [one.reservation for one in answered]):
             for one in answered:
                 await one.close()
 
     def _stop_if_unwanted(self) -> None:
         """To hang up on a server cancels its work, which must not happen to a write."""
-        if not self._incoming.gone:
+        if not self._ctx.gone:
             return
         now = asyncio.get_running_loop().time()
         # Keep-alives could go on for ever, and hold the write in flight.
-        self._give_up_at = min(self._give_up_at, now + self._incoming.target.silence)
+        self._give_up_at = min(self._give_up_at, now + self._ctx.target.silence)
         if now >= self._give_up_at or not self._exchange.awaits_write:
             self._reply.close()

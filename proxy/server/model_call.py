@@ -16,10 +16,10 @@ from proxy.core.problems import Refusal
 from proxy.core.redaction import excerpt
 from proxy.guard import ModelReservation
 from proxy.server import model_failures as failures
-from proxy.server.incoming import Incoming
 from proxy.server.model_stream import ClientStream
 from proxy.server.refusals import refusal_for
-from proxy.server.upstream import Reply, UpstreamFailed
+from proxy.server.request_context import RequestContext
+from proxy.server.upstream import UpstreamFailed, UpstreamReply
 from proxy.store.protocol import StoreUnavailable
 from proxy.wire.codings import decode
 from proxy.wire.format import Format
@@ -33,14 +33,14 @@ _NAME_THE_RUN = (
 
 class ModelCallHandler:
     def __init__(
-        self, incoming: Incoming, format: Format, reservation: ModelReservation, body: bytes
+        self, ctx: RequestContext, format: Format, reservation: ModelReservation, body: bytes
     ) -> None:
-        self._incoming = incoming
+        self._ctx = ctx
         self._format = format
         self._reservation = reservation
         self._body = body
         self._client = (
-            ClientStream(incoming, format, reservation) if reservation.request.stream else None
+            ClientStream(ctx, format, reservation) if reservation.request.stream else None
         )
 
     async def answer(self) -> web.StreamResponse:
@@ -52,52 +52,50 @@ class ModelCallHandler:
                     with await self._send() as reply:
                         return await self._relay(reply)
                 except UpstreamFailed as failure:
-                    if self._incoming.gone:
+                    if self._ctx.gone:
                         raise ConnectionResetError from None
                     raise await failures.no_reply(reservation, failure) from None
         except (Refusal, BadInput, StoreUnavailable) as error:
             return await self._refuse(refusal_for(error))
         except ConnectionError:
-            self._incoming.abort()
+            self._ctx.abort()
             return web.Response(status=499)  # for the log alone: the agent has left
 
-    async def _send(self) -> Reply:
-        incoming, reservation, format = self._incoming, self._reservation, self._format
+    async def _send(self) -> UpstreamReply:
+        ctx, reservation, format = self._ctx, self._reservation, self._format
         body = self._body
         if reservation.request.document:
             if reservation.call.model:
                 body = format.with_model(reservation.request, body, reservation.call.model)
-                incoming.raw_path = format.path_with_model(
-                    incoming.raw_path, reservation.call.model
-                )
+                ctx.raw_path = format.path_with_model(ctx.raw_path, reservation.call.model)
             body = format.with_repair(reservation.request, body, reservation.repair)
-            if incoming.target.upstream.ask_for_usage:
+            if ctx.target.upstream.ask_for_usage:
                 body = format.ask_for_usage(reservation.request, body)
         reservation.sending()
         if body is self._body:
-            return await incoming.send(await incoming.body())
-        return await incoming.send(body, {"Content-Encoding": None})
+            return await ctx.send(await ctx.body())
+        return await ctx.send(body, {"Content-Encoding": None})
 
-    async def _relay(self, reply: Reply) -> web.StreamResponse:
-        incoming, reservation, client = self._incoming, self._reservation, self._client
+    async def _relay(self, reply: UpstreamReply) -> web.StreamResponse:
+        ctx, reservation, client = self._ctx, self._reservation, self._client
         if reply.status >= 300:
             if not (client and client.begun):
-                return await failures.answer_error(incoming, self._format, reservation, reply)
-            outcome, _ = await failures.note_error(incoming, self._format, reservation, reply)
+                return await failures.answer_error(ctx, self._format, reservation, reply)
+            outcome, _ = await failures.note_error(ctx, self._format, reservation, reply)
             detail = f"The upstream answered {reply.status}: {excerpt(outcome.message, 300)}"
             raise Refusal("upstream-failed", detail, route=outcome.route)
         try:
             if await self._is_stream(reply):
-                self._client = client or ClientStream(incoming, self._format, reservation)
+                self._client = client or ClientStream(ctx, self._format, reservation)
                 return await self._relay_stream(reply, self._client)
             return await self._relay_unstreamed(reply)
         except TooLarge as error:
             raise Refusal("upstream-failed", str(error), route="decide") from None
         except BadInput as error:
             cause = f"The model's reply can't be read. {excerpt(str(error), 300)}"
-            raise failures.unjudged(incoming, cause, reservation.run_id, status=502) from None
+            raise failures.unjudged(ctx, cause, reservation.run_id, status=502) from None
 
-    async def _is_stream(self, reply: Reply) -> bool:
+    async def _is_stream(self, reply: UpstreamReply) -> bool:
         request = self._reservation.request
         is_stream = partial(
             self._format.framing(request).is_stream, reply.media_type, request.stream
@@ -106,11 +104,11 @@ class ModelCallHandler:
             return known
         return bool(is_stream(b"" if reply.coding else await reply.peek()))
 
-    async def _relay_unstreamed(self, reply: Reply) -> web.StreamResponse:
-        incoming, reservation, limits = (
-            self._incoming,
+    async def _relay_unstreamed(self, reply: UpstreamReply) -> web.StreamResponse:
+        ctx, reservation, limits = (
+            self._ctx,
             self._reservation,
-            self._incoming.policy.limits,
+            self._ctx.policy.limits,
         )
         body = await reply.start(limits.withheld_bytes)
         try:
@@ -121,26 +119,26 @@ class ModelCallHandler:
             await reservation.record_reply(model_reply := self._format.read_reply(parse(content)))
         except BadInput:
             reservation.charge(None)
-            if not failures.may_be_unjudged(incoming, reservation):
+            if not failures.may_be_unjudged(ctx, reservation):
                 raise
-            return await incoming.relay(reply, reservation.headers("ok"), body)
+            return await ctx.relay(reply, reservation.headers("ok"), body)
         if self._client and self._client.begun:
             raise Refusal("upstream-failed", "The upstream answered a stream's request unstreamed.")
         route = "ok"
         if model_reply.failed:
-            route = await failures.note_error_inside(incoming, self._format, reservation, content)
+            route = await failures.note_error_inside(ctx, self._format, reservation, content)
         client, self._client = self._client, None  # keep-alives would spoil these bytes
         try:
             await self._once_allowed(partial(reservation.judge, text_shown=False))
         finally:
             self._client = client
-        return incoming.answer(reply, body, reservation.headers(route))
+        return ctx.answer(reply, body, reservation.headers(route))
 
-    async def _relay_stream(self, reply: Reply, client: ClientStream) -> web.StreamResponse:
-        incoming, reservation, buffer = self._incoming, self._reservation, client.buffer
+    async def _relay_stream(self, reply: UpstreamReply, client: ClientStream) -> web.StreamResponse:
+        ctx, reservation, buffer = self._ctx, self._reservation, client.buffer
         try:
-            with incoming.on_hang_up(reply.close):
-                lenient = failures.may_be_unjudged(incoming, reservation)
+            with ctx.on_hang_up(reply.close):
+                lenient = failures.may_be_unjudged(ctx, reservation)
                 # In a task of its own, so that a chunk doesn't resume every caller above this one.
                 was_read = await asyncio.create_task(client.pump(reply, lenient=lenient))
             model_reply = buffer.end() if was_read else None
@@ -155,21 +153,19 @@ class ModelCallHandler:
             or reservation.request.background
             or reservation.rules.mode == "shadow"
         ):
-            raise UpstreamFailed(incoming.target.name, "http_response_incomplete")
+            raise UpstreamFailed(ctx.target.name, "http_response_incomplete")
         if model_reply.failed:
             error = buffer.reader.error_event
-            client.route = await failures.note_error_inside(
-                incoming, self._format, reservation, error
-            )
+            client.route = await failures.note_error_inside(ctx, self._format, reservation, error)
         text_shown = client.begun and not client.buffers_text and bool(model_reply.text)
         await self._once_allowed(partial(reservation.judge, text_shown=text_shown))
         return await client.end(buffer.release())
 
     async def _once_allowed(self, ask: Callable[[], Awaitable[None]]) -> None:
         """Ask the guard, and under `on_blocked: hold` ask again after each decision."""
-        incoming, reservation, began = self._incoming, self._reservation, None
+        ctx, reservation, began = self._ctx, self._reservation, None
         while True:
-            if incoming.gone:  # an approval must not be spent on nobody
+            if ctx.gone:  # an approval must not be spent on nobody
                 raise ConnectionResetError
             try:
                 return await ask()
@@ -182,24 +178,24 @@ class ModelCallHandler:
 
     async def _hold(self, refusal: Refusal, until: float) -> bool:
         """True if something has changed, and False once the time is up."""
-        incoming, reservation, client = self._incoming, self._reservation, self._client
-        changes, loop = incoming.guard.changes, asyncio.get_running_loop()
-        if changes.holds >= (most := incoming.policy.limits.holds):
+        ctx, reservation, client = self._ctx, self._reservation, self._client
+        changes, loop = ctx.guard.changes, asyncio.get_running_loop()
+        if changes.holds >= (most := ctx.policy.limits.holds):
             refusal.detail += f" It wasn't held: {most:,} calls are held already (limits.holds)."
             return False
         changes.holds += 1
         changed = asyncio.create_task(reservation.changed())
         try:
-            while (left := until - loop.time()) > 0 and not (changed.done() or incoming.gone):
+            while (left := until - loop.time()) > 0 and not (changed.done() or ctx.gone):
                 if client:
                     await client.write(client.buffer.keep_alive())
                 interval = reservation.rules.paused.keep_alive_seconds if client else 3600
                 await asyncio.wait(
-                    (changed, incoming.hung_up),
+                    (changed, ctx.hung_up),
                     timeout=min(left, interval),
                     return_when=asyncio.FIRST_COMPLETED,
                 )
-            woken = changed.done() or incoming.gone
+            woken = changed.done() or ctx.gone
         finally:
             changes.holds -= 1
             changed.cancel()

@@ -8,8 +8,8 @@ from multidict import CIMultiDict
 
 from proxy.core.errors import BadInput
 from proxy.guard import ModelReservation
-from proxy.server.incoming import Incoming
-from proxy.server.upstream import Reply
+from proxy.server.request_context import RequestContext
+from proxy.server.upstream import UpstreamReply
 from proxy.wire.codings import Decoder
 from proxy.wire.format import Format
 from proxy.wire.stream_buffer import MAX_STREAM_BYTES, StreamBuffer
@@ -18,14 +18,14 @@ from proxy.wire.stream_buffer import MAX_STREAM_BYTES, StreamBuffer
 class ClientStream:
     """It begins with its first byte, so that until then a refusal can still have its status."""
 
-    def __init__(self, incoming: Incoming, format: Format, reservation: ModelReservation) -> None:
-        limits = incoming.policy.limits
+    def __init__(self, ctx: RequestContext, format: Format, reservation: ModelReservation) -> None:
+        limits = ctx.policy.limits
         self.buffer = StreamBuffer(
             format, reservation.request, limits.event_bytes, limits.withheld_bytes
         )
         self.buffers_text = False
         self.route = "ok"
-        self._incoming = incoming
+        self._ctx = ctx
         self._reservation = reservation
         self._status = 200
         self._headers = CIMultiDict({"Content-Type": self.buffer.framing.content_type})
@@ -35,7 +35,7 @@ class ClientStream:
     def begun(self) -> bool:
         return self._response is not None
 
-    async def pump(self, reply: Reply, *, lenient: bool) -> bool:
+    async def pump(self, reply: UpstreamReply, *, lenient: bool) -> bool:
         """Feed the buffer to the end. False if, being `lenient`, it passed the rest on unread."""
         buffer, reader, loop = self.buffer, self.buffer.reader, asyncio.get_running_loop()
         self._status, self._headers = reply.status, reply.headers
@@ -80,7 +80,7 @@ class ClientStream:
     async def write(self, data: bytes) -> None:
         if self._response is None:
             self._response = web.StreamResponse(status=self._status, headers=self._own_headers())
-            await self._response.prepare(self._incoming.request)
+            await self._response.prepare(self._ctx.request)
         await self._response.write(data)
 
     async def end(self, data: bytes) -> web.StreamResponse:
@@ -95,7 +95,9 @@ class ClientStream:
         return self._headers
 
 
-async def _chunk_by(reply: Reply, due: float, loop: asyncio.AbstractEventLoop) -> bytes | None:
+async def _chunk_by(
+    reply: UpstreamReply, due: float, loop: asyncio.AbstractEventLoop
+) -> bytes | None:
     if reply.ended:
         return b""
     if loop.time() < due:

@@ -8,8 +8,8 @@ from urllib.parse import unquote
 
 from proxy.core.errors import BadInput, TooLarge
 
-LONGEST_ID = 128
-MOST_ENCODINGS = 8
+MAX_ID_LENGTH = 128
+MAX_ENCODINGS = 8
 
 _PARTS = re.compile(r"(?:/t/([^/]*))?(?:/r/([^/]*))?(?:/([^/]*))?(/.*)?", re.DOTALL)
 _PLAIN = re.compile(r"(?:/[\w:@=,~-][\w:@=,~.-]*|/)*", re.ASCII)
@@ -47,8 +47,8 @@ def address_of(raw_path: str) -> Address:
 
 
 def checked_id(value: str, what: str) -> str:
-    if len(value) > LONGEST_ID:
-        raise BadInput(f"The {what} is over the limit of {LONGEST_ID} characters.")
+    if len(value) > MAX_ID_LENGTH:
+        raise BadInput(f"The {what} is over the limit of {MAX_ID_LENGTH} characters.")
     if not value.isprintable() or value != value.strip() or value in ("", ".", ".."):
         raise BadInput(
             f"The {what} must be printable UTF-8 text, other than `.` and `..`, with no space "
@@ -63,7 +63,7 @@ def _decoded(text: str) -> str:
 
 def _check_stays_below(path: str) -> None:
     """Each server on the way may decode the path once more, so every reading is checked."""
-    for _ in range(MOST_ENCODINGS):
+    for _ in range(MAX_ENCODINGS):
         if _DOTS.search(_IGNORED.sub("", path)) or _OVERLONG.search(path):
             raise BadInput(
                 "The path has a `.` or `..` segment, and could leave the upstream's url."
@@ -73,4 +73,4 @@ def _check_stays_below(path: str) -> None:
         if decoded == path:
             return
         path = decoded
-    raise TooLarge(f"The path is percent-encoded more than {MOST_ENCODINGS} times over.")
+    raise TooLarge(f"The path is percent-encoded more than {MAX_ENCODINGS} times over.")

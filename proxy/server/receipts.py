@@ -27,7 +27,7 @@ Spawn = Callable[[Coroutine[Any, Any, None]], None]
 Answers = list[tuple[int, Callable[[], None]]]  # where each ends, and what to call if it is unread
 
 
-class Receipts:
+class ReadReceipts:
     """Of the answers in one response, until the connection's next request or its end."""
 
     def __init__(self, request: web.BaseRequest, spawn: Spawn) -> None:
@@ -38,7 +38,7 @@ class Receipts:
         self._answers: Answers = []
         self._timer: asyncio.TimerHandle | None = None
 
-    def are_of(self, request: web.BaseRequest) -> bool:
+    def belong_to(self, request: web.BaseRequest) -> bool:
         return request.writer is self._writer
 
     def expect(self, if_unread: Callable[[], None]) -> None:
@@ -59,7 +59,7 @@ class Receipts:
         if not answers:
             return
         if error:
-            self._judge(answers, self._socket, error)
+            self._report_unread(answers, self._socket, error)
             return
         with suppress(OSError):  # out of file descriptors
             own = self._socket.dup()
@@ -89,14 +89,16 @@ class Receipts:
     def _has_ended(self, answers: Answers, sock: socket.socket) -> bool:
         try:
             if not sock.recv(1):
-                self._judge(answers, sock, None)
+                self._report_unread(answers, sock, None)
         except BlockingIOError:
             return False
         except OSError as error:
-            self._judge(answers, sock, error)
+            self._report_unread(answers, sock, error)
         return True
 
-    def _judge(self, answers: Answers, sock: socket.socket, error: BaseException | None) -> None:
+    def _report_unread(
+        self, answers: Answers, sock: socket.socket, error: BaseException | None
+    ) -> None:
         # A reset acknowledges nothing, so the count of unacknowledged bytes may be out of date.
         was_reset = isinstance(error, ConnectionResetError)
         unacknowledged = _unacknowledged(sock) - 1  # Mayday's own FIN counts as a byte

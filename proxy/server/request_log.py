@@ -6,7 +6,7 @@ import re
 from aiohttp import web
 
 from proxy.core.problems import Refusal
-from proxy.server.incoming import Incoming
+from proxy.server.request_context import RequestContext
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 def log_request(
     request: web.BaseRequest,
-    incoming: Incoming | None,
+    ctx: RequestContext | None,
     response: web.StreamResponse,
     refusal: Refusal | None,
 ) -> None:
@@ -27,14 +27,14 @@ def log_request(
         return
     trace = _TRACEPARENT.match(request.headers.get("traceparent", ""))
     extra = {
-        "tenant": incoming and incoming.caller.tenant,
-        "run_id": fields.get("Mayday-Run") or (incoming and incoming.caller.run),
+        "tenant": ctx and ctx.caller.tenant,
+        "run_id": fields.get("Mayday-Run") or (ctx and ctx.caller.run),
         "signal_id": signal_id,
         "trace_id": trace and trace[1],
-        "upstream": incoming and incoming.upstream and incoming.upstream.name,
+        "upstream": ctx and ctx.upstream and ctx.upstream.name,
         "status": response.status,
         "route": route,
         "problem": refusal and refusal.kind,
     }
-    line = f"{request.method} {incoming.path or '/'}" if incoming else request.method
+    line = f"{request.method} {ctx.path or '/'}" if ctx else request.method
     log.log(level, "%s", f"{line}: {refusal.detail}" if refusal else line, extra=extra)

@@ -11,7 +11,7 @@ from proxy.core.caller import Caller
 from proxy.core.errors import BadInput
 from proxy.core.hashing import digest
 from proxy.core.problems import Refusal
-from proxy.server.paths import LONGEST_ID, Address, checked_id
+from proxy.server.paths import MAX_ID_LENGTH, Address, checked_id
 
 
 def _names(*names: str) -> tuple[istr, ...]:
@@ -65,7 +65,7 @@ class Tenants:
             run=run,
             user=_id(given, _USER),
             workflow=_id(given, _WORKFLOW),
-            queued_at=_moment(given[_QUEUED_AT]) if given.get(_QUEUED_AT) else None,
+            queued_at=_parse_time(given[_QUEUED_AT]) if given.get(_QUEUED_AT) else None,
             conversation=_clients_id(given, _CONVERSATIONS),
             parent=_clients_id(given, _PARENTS),
         )
@@ -126,12 +126,12 @@ def _clients_id(given: Fields, names: tuple[istr, ...]) -> str | None:
     """The user didn't choose it, so one that won't do as a run id is digested, not refused."""
     for name in names:
         if value := given.get(name):
-            fits = len(value) <= LONGEST_ID and value.isascii() and value.isprintable()
+            fits = len(value) <= MAX_ID_LENGTH and value.isascii() and value.isprintable()
             return value if fits and value.strip(".") else digest(value)
     return None
 
 
-def _moment(text: str) -> float:
+def _parse_time(text: str) -> float:
     try:
         try:
             seconds = float(text)

@@ -11,7 +11,7 @@ from typing import IO
 
 from proxy.core.errors import BadInput, TooLarge
 from proxy.core.problems import Refusal
-from proxy.server.incoming import Incoming, check_size
+from proxy.server.request_context import RequestContext, check_size
 from proxy.wire.codings import Decoder
 from proxy.wire.http_bodies import (
     READABLE_BYTES,
@@ -27,29 +27,29 @@ _PIECE = 1024 * 1024
 
 
 class Upload:
-    def __init__(self, incoming: Incoming) -> None:
+    def __init__(self, ctx: RequestContext) -> None:
         self.size = 0
-        self._incoming = incoming
-        self._type = incoming.request.headers.get("Content-Type", "")
-        limits = incoming.policy.limits
+        self._ctx = ctx
+        self._type = ctx.request.headers.get("Content-Type", "")
+        limits = ctx.policy.limits
         self._limit = limits.body_bytes if declares_fields(self._type) else limits.upload_bytes
         self._data = b""
         self._decoder: Decoder | None = None
         self._file: IO[bytes] | None = None
 
     @classmethod
-    def of(cls, incoming: Incoming, data: bytes) -> "Upload":
+    def of(cls, ctx: RequestContext, data: bytes) -> "Upload":
         """A body that has been read already."""
-        upload = cls(incoming)
+        upload = cls(ctx)
         upload._data, upload.size = data, len(data)
         return upload
 
     async def take(self) -> Body:
-        coding = self._incoming.coding
-        check_size(self._incoming.request.content_length or 0, self._limit)
+        coding = self._ctx.coding
+        check_size(self._ctx.request.content_length or 0, self._limit)
         if coding and declares_fields(self._type):
             with suppress(BadInput):  # what can't be read is opaque to the rules, and goes on
-                self._decoder = Decoder(coding, self._incoming.policy.limits.decompressed_bytes)
+                self._decoder = Decoder(coding, self._ctx.policy.limits.decompressed_bytes)
         data = await self._next(READABLE_BYTES)
         if len(data) <= READABLE_BYTES:
             self._data = data
@@ -72,7 +72,7 @@ class Upload:
 
     async def _next(self, enough: int) -> bytes:
         chunks, before = [], self.size
-        while self.size - before <= enough and (chunk := await self._incoming.chunk()):
+        while self.size - before <= enough and (chunk := await self._ctx.chunk()):
             chunks.append(chunk)
             self.size += len(chunk)
             check_size(self.size, self._limit)

@@ -21,14 +21,14 @@ from yarl import URL
 from proxy.config.contracts import Contract
 from proxy.config.policy import Upstream
 from proxy.config.vendors import contract_for
-from proxy.server.fields import reply_fields
+from proxy.server.headers import reply_headers
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = {"model": 600, "http": 60, "mcp": 300}  # where an upstream has no `timeout`
-LONGEST_FIELD = 64 * 1024
+MAX_HEADER_BYTES = 64 * 1024
 _WORTH_COPYING = 64 * 1024  # of a body, so that it leaves in one piece with its header fields
 _CONNECTIONS_TRIED = 10
-_LOOKS = 10  # at an exchange, within its allowed silence
+_IDLE_CHECKS = 10  # at an exchange, within its allowed silence
 _BODILESS = ("GET", "HEAD", "OPTIONS", "TRACE")
 
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
@@ -100,7 +100,7 @@ class Target:
         return self._prefix + raw_path if raw_path else self._path
 
 
-class Reply:
+class UpstreamReply:
     """An upstream's answer, with its body still to be read. Use it in a `with` block."""
 
     status: int
@@ -117,10 +117,12 @@ class Reply:
         self._ahead = b""
         self._upload: asyncio.Task[None] | None = None
         self._is_reusable = False
-        self._moves = 0  # pieces sent and received
+        self._progress = 0  # pieces sent and received
         self._is_awaited = True  # time that a slow agent takes is not the upstream's silence
         self._loop = asyncio.get_running_loop()
-        self._timer = self._loop.call_later(target.silence / _LOOKS, self._look, (0, 0), 0)
+        self._timer = self._loop.call_later(
+            target.silence / _IDLE_CHECKS, self._check_idle_timeout, (0, 0), 0
+        )
 
     @property
     def media_type(self) -> str:
@@ -140,7 +142,7 @@ class Reply:
         if ahead := self._ahead:
             self._ahead = b""
             return ahead
-        self._moves += 1
+        self._progress += 1
         self._is_awaited = True
         try:
             return await self._content.readany()
@@ -172,15 +174,15 @@ class Reply:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    async def ask(self, line: str, fields: CIMultiDict[str], body: Body) -> None:
+    async def send_request(self, line: str, fields: CIMultiDict[str], body: Body) -> None:
         """Send the request, and wait for the head of the answer."""
         protocol = self._protocol
         protocol.set_response_params(
             skip_payload=line.startswith("HEAD "),
             read_until_eof=True,
             auto_decompress=False,
-            max_line_size=LONGEST_FIELD,
-            max_field_size=LONGEST_FIELD,
+            max_line_size=MAX_HEADER_BYTES,
+            max_field_size=MAX_HEADER_BYTES,
         )
         writer = StreamWriter(protocol, self._loop)
         await writer.write_headers(line, fields)
@@ -195,10 +197,10 @@ class Reply:
             self._upload = asyncio.create_task(self._send_pieces(writer, body))
         head, content = await protocol.read()
         while 100 <= head.code < 200 and head.code != 101:
-            self._moves += 1
+            self._progress += 1
             head, content = await protocol.read()
         self.status, self.reason, self._content = head.code, head.reason, content
-        self.headers = reply_fields(head.headers)
+        self.headers = reply_headers(head.headers)
         self.coding = ",".join(head.headers.getall(hdrs.CONTENT_ENCODING, ()))
         self._is_awaited = False
         # A refusal may have come before the body was out, which TLS's buffers would hide.
@@ -208,21 +210,21 @@ class Reply:
     async def _send_pieces(self, writer: StreamWriter, pieces: AsyncIterable[bytes]) -> None:
         try:
             async for piece in pieces:
-                self._moves += 1
+                self._progress += 1
                 await writer.write(piece)
             await writer.write_eof()
             self._upload = None
         except Exception:  # the agent's body broke off, or the upstream has left
             self._protocol.set_exception(ConnectionAbortedError())
 
-    def _look(self, seen: object, quiet: int) -> None:
+    def _check_idle_timeout(self, seen: object, quiet: int) -> None:
         """One timer for the exchange. One for each chunk would double the cost of a stream."""
         transport = self._protocol.transport
-        now = (self._moves, transport and transport.get_write_buffer_size())
+        now = (self._progress, transport and transport.get_write_buffer_size())
         quiet = quiet + 1 if self._is_awaited and seen == now else 0
-        if quiet < _LOOKS:
+        if quiet < _IDLE_CHECKS:
             self._timer = self._loop.call_later(
-                self._target.silence / _LOOKS, self._look, now, quiet
+                self._target.silence / _IDLE_CHECKS, self._check_idle_timeout, now, quiet
             )
         elif self._content is EMPTY_PAYLOAD:
             self._protocol.set_exception(TimeoutError())
@@ -247,13 +249,13 @@ class Reply:
         self._connection.close()
 
 
-class Client:
+class UpstreamClient:
     def __init__(self) -> None:
         self._pool = aiohttp.TCPConnector(limit=0)
 
     async def send(
         self, target: Target, method: str, location: str, headers: CIMultiDict[str], body: Body
-    ) -> Reply:
+    ) -> UpstreamReply:
         fields = CIMultiDict({} if hdrs.HOST in headers else {hdrs.HOST: target.host})
         fields.extend(headers)
         if not isinstance(body, bytes):
@@ -262,11 +264,11 @@ class Client:
         elif body or method not in _BODILESS:
             fields[hdrs.CONTENT_LENGTH] = str(len(body))
         try:
-            reply = Reply(target, await self._connect(target))
+            reply = UpstreamReply(target, await self._connect(target))
         except _FAILURES as error:
             raise UpstreamFailed(target.name, _why_unreached(error)) from None
         try:
-            await reply.ask(f"{method} {location} HTTP/1.1", fields, body)
+            await reply.send_request(f"{method} {location} HTTP/1.1", fields, body)
         except BaseException as error:
             reply.close()
             if isinstance(error, _FAILURES):

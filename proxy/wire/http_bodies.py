@@ -16,7 +16,7 @@ from proxy.core.json import canonical, parse_exact
 from proxy.wire.codings import decode
 
 READABLE_BYTES = 4 * 1024 * 1024  # a larger body is known by its bytes alone
-MOST_FIELDS = 10_000
+MAX_FIELDS = 10_000
 
 _FORM = "application/x-www-form-urlencoded"
 _UNENCODED = ("binary", "8bit", "7bit")
@@ -135,7 +135,7 @@ def _read(data: bytes, content_type: str) -> Body | None:
 
 
 def _form(data: bytes) -> Pairs:
-    if data.count(b"&") > MOST_FIELDS:
+    if data.count(b"&") > MAX_FIELDS:
         raise BadInput("The form has too many fields.")
     return pairs_in(data.decode(errors="surrogateescape"))
 
@@ -146,7 +146,7 @@ def _fields_inside(data: bytes) -> dict[str, Any]:
 
 
 def _parts(data: bytes, boundary: bytes) -> Pairs:
-    _, *parts = (b"\r\n" + data).split(b"\r\n" + boundary, MOST_FIELDS + 1)
+    _, *parts = (b"\r\n" + data).split(b"\r\n" + boundary, MAX_FIELDS + 1)
     if not boundary or not parts or not parts.pop().startswith(b"--"):
         raise BadInput("The multipart body has no end.")
     return [_part(part) for part in parts]

@@ -14,8 +14,8 @@ from proxy.core.json import parse, parse_exact
 from proxy.wire.framing.sse import ServerSentEvent as Event
 from proxy.wire.json_access import dump
 
-MOST_IN_BATCH = 100
-LONGEST_NAME = 256
+MAX_BATCH_SIZE = 100
+MAX_NAME_LENGTH = 256
 PARSE_ERROR, INVALID_REQUEST, NO_SUCH_METHOD, INVALID_PARAMS = -32700, -32600, -32601, -32602
 INTERNAL_ERROR, UNSUPPORTED_VERSION = -32603, -32022
 
@@ -26,7 +26,7 @@ Message = dict[str, Any]
 Id = str | int | float
 
 
-class Invalid(BadInput):
+class InvalidMessage(BadInput):
     """A body that can't be judged, with the JSON-RPC code that a server would give it."""
 
     def __init__(self, code: int, cause: str, request_id: Id | None = None) -> None:
@@ -35,7 +35,7 @@ class Invalid(BadInput):
         self.request_id = request_id
 
 
-class Posted(Struct):
+class PostBody(Struct):
     messages: list[Message]
     is_batch: bool
 
@@ -52,27 +52,27 @@ class CallMessage(Struct):
     continues: str | None
 
 
-def read_post(body: bytes) -> Posted:
-    """Whatever two parsers could read in two ways is Invalid."""
+def read_post(body: bytes) -> PostBody:
+    """Whatever two parsers could read in two ways is an InvalidMessage."""
     try:
         document = parse_exact(body.decode("utf-8-sig"))
     except TooLarge:
         raise
     except UnicodeDecodeError:
-        raise Invalid(PARSE_ERROR, "The body is not UTF-8.") from None
+        raise InvalidMessage(PARSE_ERROR, "The body is not UTF-8.") from None
     except BadInput as error:
-        raise Invalid(PARSE_ERROR, str(error)) from None
+        raise InvalidMessage(PARSE_ERROR, str(error)) from None
     messages = document if isinstance(document, list) else [document]
-    if len(messages) > MOST_IN_BATCH:
-        raise TooLarge(f"A batch can have at most {MOST_IN_BATCH} messages.")
+    if len(messages) > MAX_BATCH_SIZE:
+        raise TooLarge(f"A batch can have at most {MAX_BATCH_SIZE} messages.")
     if not messages:
-        raise Invalid(INVALID_REQUEST, "The batch is empty.")
+        raise InvalidMessage(INVALID_REQUEST, "The batch is empty.")
     for message in messages:
         _check(message)
     ids = [id_of(message) for message in messages if is_request(message)]
     if len(set(ids)) != len(ids):
-        raise Invalid(INVALID_REQUEST, "Two requests of the batch have the same id.")
-    return Posted(messages, isinstance(document, list))
+        raise InvalidMessage(INVALID_REQUEST, "Two requests of the batch have the same id.")
+    return PostBody(messages, isinstance(document, list))
 
 
 def call_message(message: Message) -> CallMessage | None:
@@ -206,25 +206,27 @@ def with_data(event: Event, document: Any) -> bytes:
 
 def _check(message: Any) -> None:
     if not isinstance(message, dict) or not message.keys() & {"method", "result", "error"}:
-        raise Invalid(INVALID_REQUEST, "It is not a JSON-RPC message.")
+        raise InvalidMessage(INVALID_REQUEST, "It is not a JSON-RPC message.")
     request_id, params = id_of(message), member(message, "params")
     _check_spelling(message, ("id", "method", "params"), request_id)
     method = message.get("method", "")
     if not isinstance(method, str):
-        raise Invalid(INVALID_REQUEST, "`method` must be a string.", request_id)
+        raise InvalidMessage(INVALID_REQUEST, "`method` must be a string.", request_id)
     if method != "tools/call":
         if method.strip().casefold() == "tools/call":
-            raise Invalid(NO_SUCH_METHOD, "The method is spelt `tools/call`.", request_id)
+            raise InvalidMessage(NO_SUCH_METHOD, "The method is spelt `tools/call`.", request_id)
         return
     if request_id is None:
-        raise Invalid(INVALID_REQUEST, "A tools/call needs an `id`, or its outcome is never known.")
+        raise InvalidMessage(
+            INVALID_REQUEST, "A tools/call needs an `id`, or its outcome is never known."
+        )
     _check_spelling(params, ("name", "arguments"), request_id)
     name = params.get("name")
-    if not (isinstance(name, str) and 0 < len(name) <= LONGEST_NAME and name.isprintable()):
-        cause = f"`params.name` must be a tool's name, of at most {LONGEST_NAME} characters."
-        raise Invalid(INVALID_PARAMS, cause, request_id)
+    if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
+        cause = f"`params.name` must be a tool's name, of at most {MAX_NAME_LENGTH} characters."
+        raise InvalidMessage(INVALID_PARAMS, cause, request_id)
     if not isinstance(params.get("arguments"), dict | None):
-        raise Invalid(INVALID_PARAMS, "`params.arguments` must be an object.", request_id)
+        raise InvalidMessage(INVALID_PARAMS, "`params.arguments` must be an object.", request_id)
 
 
 def _check_spelling(members: Message, names: tuple[str, ...], request_id: Id | None) -> None:
@@ -232,4 +234,4 @@ def _check_spelling(members: Message, names: tuple[str, ...], request_id: Id | N
     for key in members:
         if key not in names and key.casefold() in names:
             cause = f"A member is spelt like `{key.casefold()}`, in another case."
-            raise Invalid(INVALID_REQUEST, cause, request_id)
+            raise InvalidMessage(INVALID_REQUEST, cause, request_id)

@@ -19,7 +19,7 @@ LAYOUTS = [{}, {"indent": 2}, {"separators": (",", ":"), "sort_keys": True}]
 
 
 async def weigh(new):
-    """Room is the listener's concern."""
+    """The memory budget is the listener's concern."""
 
 
 def grow(talk, seeded, size):

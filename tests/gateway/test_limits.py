@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from proxy.server import incoming
+from proxy.server import request_context
 from tests.support.tool import Answer
 
 LIMITS = "limits: {body_bytes: 2000, decompressed_bytes: 3000, upload_bytes: 5000}"
@@ -81,7 +81,7 @@ async def test_what_is_not_http(mayday, tool, connect, caplog, request_):
 
 
 async def test_half_a_body_is_never_sent(mayday, tool, connect, monkeypatch):
-    monkeypatch.setattr(incoming, "BODY_SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(request_context, "BODY_SILENCE_SECONDS", 0.2)
     m = await mayday()
     half = HEAD + b"Content-Length: 10\r\n\r\n12345"
     (await connect(m, half))[1].close()
@@ -92,7 +92,7 @@ async def test_half_a_body_is_never_sent(mayday, tool, connect, monkeypatch):
 
 async def test_a_fault_of_maydays_own_shows_no_traceback(mayday, monkeypatch, caplog):
     m = await mayday()
-    monkeypatch.setattr(incoming.Incoming, "send", lambda *_: 1 / 0)
+    monkeypatch.setattr(request_context.RequestContext, "send", lambda *_: 1 / 0)
     got = await m.get("/crm/a")
     assert (got.status, got.problem) == (500, "internal-error")
     assert b"ZeroDivision" not in got.body and "ZeroDivisionError" in caplog.text

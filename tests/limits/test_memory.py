@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from proxy.core import json as core_json
 from proxy.guard import ModelReservation
-from proxy.server.incoming import Incoming
+from proxy.server.request_context import RequestContext
 from tests.limits.conftest import POLICY
 from tests.support.mayday import until
 from tests.support.model import FORMATS, Conversation, Turn
@@ -146,7 +146,9 @@ async def test_a_request_is_freed_when_it_ends_and_not_at_some_later_collection(
                 await post(m, f"/r/other{path}", text)
         # A worker thread may let go of the last one a moment later. A cycle never would.
         await until(
-            lambda: not any(type(one) in (Incoming, ModelReservation) for one in gc.get_objects())
+            lambda: (
+                not any(type(one) in (RequestContext, ModelReservation) for one in gc.get_objects())
+            )
         )
     finally:
         gc.enable()

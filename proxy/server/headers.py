@@ -6,7 +6,7 @@ from proxy.core.hosts import SESSION_COOKIE
 
 VIA = "1.1 mayday"
 # They no longer hold once a body has been changed.
-OF_THE_BODY = ("Content-Encoding", "Content-Digest", "Content-MD5", "Repr-Digest", "ETag")
+BODY_HEADERS = ("Content-Encoding", "Content-Digest", "Content-MD5", "Repr-Digest", "ETag")
 
 _HOP_BY_HOP = frozenset(
     (
@@ -26,7 +26,7 @@ _NOT_SENT_ON = _HOP_BY_HOP | {"host", "content-length", "expect"}
 _CONNECTION, _COOKIE, _VIA = istr("Connection"), istr("Cookie"), istr("Via")
 
 
-def request_fields(given: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+def request_headers(given: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     fields = _end_to_end(given, _NOT_SENT_ON)
     # A browser sends a host's cookies to all its ports, so a reviewer's session can arrive here.
     if _COOKIE in fields and any(SESSION_COOKIE in line for line in fields.getall(_COOKIE)):
@@ -36,11 +36,11 @@ def request_fields(given: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     return fields
 
 
-def reply_fields(given: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+def reply_headers(given: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     return _end_to_end(given, _HOP_BY_HOP)
 
 
-def joined(fields: CIMultiDict[str] | CIMultiDictProxy[str]) -> dict[str, str]:
+def flatten_headers(fields: CIMultiDict[str] | CIMultiDictProxy[str]) -> dict[str, str]:
     """As the classifier takes them: lower-case names, and repeats joined."""
     flat: dict[str, str] = {}
     for name, value in fields.items():

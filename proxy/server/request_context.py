@@ -14,21 +14,21 @@ from proxy.core.caller import Caller
 from proxy.core.errors import BadInput, TooLarge
 from proxy.core.json import count_values
 from proxy.guard import Guard
-from proxy.server.room import BYTES_PER_VALUE, LARGE, Room
-from proxy.server.upstream import Client, Reply, Target, UpstreamFailed
+from proxy.server.memory_budget import BYTES_PER_VALUE, LARGE, MemoryBudget
+from proxy.server.upstream import Target, UpstreamClient, UpstreamFailed, UpstreamReply
 from proxy.wire.codings import decode
 
 BODY_SILENCE_SECONDS = 60
 
 
 @dataclass(slots=True)
-class Incoming:
+class RequestContext:
     request: web.BaseRequest
     guard: Guard
     policy: Policy
     caller: Caller
-    client: Client
-    room: Room
+    client: UpstreamClient
+    memory: MemoryBudget
     upstream: Target | None  # None under /mayday
     path: str  # decoded, below the upstream's url or /mayday: "" or "/…"
     raw_path: str
@@ -39,7 +39,7 @@ class Incoming:
     draining: asyncio.Future[None]  # done once Mayday has been told to stop
     _body: bytes | None = None
     _continued: bool = False
-    taken: int = 0  # of the room
+    taken: int = 0  # of the memory budget
 
     @property
     def method(self) -> str:
@@ -81,8 +81,8 @@ class Incoming:
             limit = limit or self.policy.limits.body_bytes
             chunks, size, declared = [], 0, self.request.content_length or 0
             check_size(declared, limit)
-            if declared > LARGE:  # only what arrives takes room, or a silent sender could fill it
-                self.room.check(declared, own=0, limit=self.policy.limits.buffered_bytes)
+            if declared > LARGE:  # only what arrives is counted, or a silent sender could fill it
+                self.memory.check(declared, own=0, limit=self.policy.limits.buffered_bytes)
             while not self.request.content.at_eof():
                 chunks.append(await self.chunk())
                 size += len(chunks[-1])
@@ -99,25 +99,25 @@ class Incoming:
         if not (coding := self.coding):
             return body
         limit = limit or self.policy.limits.decompressed_bytes
-        async with self.room.unpacking:  # how much room it needs shows only afterwards
+        async with self.memory.decompressing:  # how much it needs shows only afterwards
             content = await asyncio.to_thread(decode, body, coding, limit)
             if len(content) > LARGE:
                 self._take(len(content))
         return content
 
-    async def weigh(self, data: bytes) -> None:
-        """Make room for JSON that is about to be parsed."""
+    async def reserve_parse_memory(self, data: bytes) -> None:
+        """Reserve memory for JSON that is about to be parsed."""
         for values in count_values(data) if len(data) > LARGE else ():
             self._take(BYTES_PER_VALUE * values)
             await asyncio.sleep(0)
 
     def _take(self, size: int) -> None:
-        self.room.take(size, own=self.taken, limit=self.policy.limits.buffered_bytes)
+        self.memory.take(size, own=self.taken, limit=self.policy.limits.buffered_bytes)
         self.taken += size
 
     async def send(
         self, body: bytes | AsyncIterable[bytes], changes: Mapping[str, str | None] | None = None
-    ) -> Reply:
+    ) -> UpstreamReply:
         """Send the request on, once. `changes` sets header fields, or removes those with None."""
         headers, target = self.headers, self.target
         if changes:
@@ -138,7 +138,7 @@ class Incoming:
         if transport := self.request.transport:
             transport.close()
 
-    def answer(self, reply: Reply, body: bytes, extra: Mapping[str, str]) -> web.Response:
+    def answer(self, reply: UpstreamReply, body: bytes, extra: Mapping[str, str]) -> web.Response:
         """The upstream's reply, from a body that was read whole."""
         if self.request.method != "HEAD":
             reply.headers.popall("Content-Length", None)
@@ -148,7 +148,11 @@ class Incoming:
         )
 
     async def relay(
-        self, reply: Reply, extra: Mapping[str, str], start: bytes = b"", outlast: bool = False
+        self,
+        reply: UpstreamReply,
+        extra: Mapping[str, str],
+        start: bytes = b"",
+        outlast: bool = False,
     ) -> web.StreamResponse:
         """Stream the reply untouched, after the `start` of it that was already read.
 

@@ -8,9 +8,9 @@ LARGE = 1024 * 1024  # smaller requests aren't counted, so they are never kept o
 BYTES_PER_VALUE = 64  # of parsed JSON
 
 
-class Room:
+class MemoryBudget:
     def __init__(self) -> None:
-        self.unpacking = asyncio.Lock()
+        self.decompressing = asyncio.Lock()
         self._taken = 0
 
     def check(self, size: int, *, own: int, limit: int) -> None:
@@ -24,5 +24,5 @@ class Room:
         self.check(size, own=own, limit=limit)
         self._taken += size
 
-    def give_back(self, size: int) -> None:
+    def release(self, size: int) -> None:
         self._taken -= size
