@@ -20,6 +20,8 @@ from textwrap import dedent
 from proxy.config.loader import parse_policy
 from proxy.config.vendors import contract_for
 from proxy.core import keys
+from proxy.core.agent.requests import HelpRequest
+from proxy.core.agent.signals import ask_for_help
 from proxy.core.audit import write_audit_log
 from proxy.core.budgets import Amount
 from proxy.core.caller import Caller
@@ -247,6 +249,10 @@ class Agent:
             lambda: self.ask(reserves, **request).reply(*calls, text=text, uses=uses)
         )
 
+    def call_for_help(self, **said):
+        said = {"type": "tool_failure", "reason": "The export is stuck."} | said
+        return self.apply(ask_for_help, HelpRequest(**said))
+
     def result(self, call, text, failed=None):
         """The agent ran a call itself. Its next model call carries the result."""
         self.history += [Item("call", call=call), Item("result", text, call, failed)]
@@ -312,10 +318,10 @@ class ModelExchange:
         self.keeps_text = self._apply_or_hold(admit_model_call)
         self.call.is_reserved = True
 
-    def reply(self, *calls, text="", uses=10):
+    def reply(self, *calls, text="", uses=10, text_shown=False):
         self.call.reply = ModelReply(text=text, calls=list(calls), usage=Usage(uses))
         self.call.spent = Amount(uses, uses * NANOS_PER_TOKEN)
-        return self.judge()
+        return self.judge(text_shown)
 
     def judge(self, text_shown=False):
         """A held reply is judged again after each decision."""
