@@ -10,7 +10,7 @@ import sys
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import IO, TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
 import typer
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 DEFAULT_POLICY = Path("mayday.yaml")
 MAX_LINE_LENGTH = 64 * 1024 * 1024
 
+Side = Literal["agents", "review"]
 PolicyOption = Annotated[
     Path | None,
     typer.Option(

@@ -6,6 +6,7 @@ import typer
 
 from proxy.cli.common import JsonOption, PolicyOption, print_json, print_table, printable
 from proxy.cli.review_client import TokenOption, UrlOption, connect
+from proxy.review.wording import duration
 
 
 def insights(
@@ -50,8 +51,6 @@ def _print_figures(report: dict[str, Any]) -> None:
 
 
 def _times(times: dict[str, Any]) -> str:
-    from proxy.review.wording import duration
-
     if not times["count"]:
         return "none yet"
     return f"median {duration(times['median'])}, p90 {duration(times['p90'])}, of {times['count']}"

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from proxy.cli import audit, classify, demo, insights, policy, replay, run, serve, signals, tools
+from proxy.cli import audit, classify, demo, insights, policy, replay, run, serve, signals
 
 app = typer.Typer(
     help="Pause a stuck AI agent, block its writes, and ask a person.",
@@ -27,7 +27,7 @@ app.command()(insights.insights)
 app.command()(audit.audit)
 app.command()(audit.delete_tenant)
 app.command()(classify.classify)
-app.command()(tools.tools)
+app.command()(classify.tools)
 app.command()(replay.replay)
 
 

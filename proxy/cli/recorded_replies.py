@@ -1,4 +1,4 @@
-"""A recorded request and response, judged as live traffic would be."""
+"""A recorded request and response, or a tool's description, judged as live traffic would be."""
 
 import json
 from typing import Annotated, Any
@@ -11,7 +11,9 @@ from proxy.config.policy import Policy
 from proxy.config.vendors import contract_for, contract_named
 from proxy.core.call import Call
 from proxy.core.effects import effect_of
+from proxy.core.effects.names import bare_name
 from proxy.core.errors import BadInput
+from proxy.core.json import parse_exact
 from proxy.core.routes import HttpReply, HttpRequest, Outcome, classify_http, limit_wait
 from proxy.wire.http import read_request
 from proxy.wire.http_bodies import read_body
@@ -51,6 +53,33 @@ def classify_case(line: dict[str, Any], policy: Policy, now: float) -> Outcome:
     response = case.response
     reply = HttpReply(response.status, _headers(response.headers), _bytes(response.body))
     return limit_wait(classify_http(request, reply, contract, now), rules.wait.longest)
+
+
+def classify_tool(line: dict[str, Any], policy: Policy) -> dict[str, Any]:
+    name, description = line.get("name"), line.get("description") or ""
+    if not isinstance(name, str) or not name.strip():
+        raise BadInput('"name" must be the name of a tool.')
+    if not isinstance(description, str):
+        raise BadInput('"description" must be text.')
+    arguments, opaque = line.get("arguments") or {}, False
+    if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
+        try:
+            arguments = parse_exact(arguments)
+        except BadInput:
+            opaque = True
+    parts = name.split(" ", 2)
+    is_http = len(parts) == 3 and parts[1].isupper() and parts[2].startswith("/")
+    call = Call(
+        name,
+        arguments,
+        fingerprint="",
+        aliases=(bare_name(name),),
+        method=parts[1] if is_http else None,
+        description=description,
+        opaque=opaque,
+    )
+    judged = effect_of(call, policy.rules_for("default").tools)
+    return {"name": name, "effect": judged.effect, "why": judged.why}
 
 
 def _request(case: _Case, policy: Policy) -> tuple[Call, HttpRequest, Contract | None]:

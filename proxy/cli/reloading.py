@@ -38,9 +38,8 @@ class Reloader:
 
     def _was_edited(self) -> bool:
         """Wait until the files stop changing: a half-written policy can be valid but lack gates."""
-        if not self._settings.changed():
+        if (contents := self._settings.contents()) == self._settings.loaded:
             return False
-        contents = self._settings.contents()
         time.sleep(SETTLE_SECONDS)
         return self._settings.contents() == contents
 

@@ -1,23 +1,12 @@
 """`mayday serve`."""
 
-from enum import StrEnum
-from typing import Annotated, cast
+from typing import Annotated, Literal
 
 import typer
 
-from proxy.cli.common import PolicyOption, fail, policy_path
+from proxy.cli.common import PolicyOption, Side, fail, policy_path
 
-
-class Only(StrEnum):
-    agents = "agents"
-    review = "review"
-
-
-class LogLevel(StrEnum):
-    debug = "debug"
-    info = "info"
-    warning = "warning"
-    error = "error"
+LogLevel = Literal["debug", "info", "warning", "error"]
 
 
 def serve(
@@ -32,23 +21,20 @@ def serve(
         str | None, typer.Option(metavar="URL", help="sqlite:///PATH or redis://HOST:PORT/DB.")
     ] = None,
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes for agents.")] = 1,
-    only: Annotated[Only | None, typer.Option(help="Serve one side alone.")] = None,
-    log_level: Annotated[
-        LogLevel, typer.Option(help="`debug` logs every request.")
-    ] = LogLevel.info,
+    only: Annotated[Side | None, typer.Option(help="Serve one side alone.")] = None,
+    log_level: Annotated[LogLevel, typer.Option(help="`debug` logs every request.")] = "info",
 ) -> None:
     """Run the proxy and the reviewers' inbox."""
     from proxy.cli.logs import log_to_stderr
     from proxy.cli.process import run
-    from proxy.cli.settings import Settings, Side
+    from proxy.cli.settings import Settings
     from proxy.cli.sockets import ListenError, bind
     from proxy.config.errors import PolicyError
 
-    side = cast("Side | None", only)
-    settings = Settings(policy_path(config), listen, admin_listen, store, side)
+    settings = Settings(policy_path(config), listen, admin_listen, store, only)
     try:
         policy = settings.load()
-        if workers > 1 and only == Only.review:
+        if workers > 1 and only == "review":
             fail("--workers is for the agents' side, which --only review leaves out.")
         if workers > 1 and policy.store == "sqlite:///:memory:":
             fail("Workers can't share a store in memory. Use a file or Redis.")

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from typing import Self
 
-from proxy.cli.settings import Side
+from proxy.cli.common import Side
 from proxy.cli.sockets import Sockets, bind, url_of
 from proxy.config.policy import Policy
 from proxy.guard import Guard

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
+from proxy.cli.common import Side
 from proxy.config.addresses import checked_listen, checked_store_url, same_socket
 from proxy.config.errors import Issue, PolicyError, SourceLocation
 from proxy.config.loader import check_exposure, load_policy
 from proxy.config.policy import Policy
-
-Side = Literal["agents", "review"]
 
 
 @dataclass
@@ -19,12 +17,12 @@ class Settings:
     admin_listen: str | None = None
     store: str | None = None
     only: Side | None = None
-    _seen: dict[Path, bytes | None] = field(default_factory=dict, init=False, repr=False)
+    loaded: dict[Path, bytes | None] = field(default_factory=dict, init=False, repr=False)
 
     def load(self) -> Policy:
         """Raises PolicyError."""
         # Taken before the files are parsed, so that an edit in between is noticed next time.
-        before = {file: _content(file) for file in (*self._seen, self.path) if file}
+        before = {file: _content(file) for file in (*self.loaded, self.path) if file}
         files: list[Path] = []
         try:
             policy = load_policy(self.path)
@@ -33,15 +31,12 @@ class Settings:
             files = list(error.files)
             raise
         finally:
-            self._seen = {f: before[f] if f in before else _content(f) for f in files}
+            self.loaded = {f: before[f] if f in before else _content(f) for f in files}
         return self.over(policy)
 
     def contents(self) -> dict[Path, bytes | None]:
         """Contents are compared, since a mounted or copied file may keep its date."""
-        return {file: _content(file) for file in self._seen}
-
-    def changed(self) -> bool:
-        return self.contents() != self._seen
+        return {file: _content(file) for file in self.loaded}
 
     def over(self, policy: Policy) -> Policy:
         for option, value, check in (

@@ -3,7 +3,7 @@
 import socket
 from typing import NamedTuple
 
-from proxy.cli.settings import Side
+from proxy.cli.common import Side
 from proxy.config.addresses import split_address
 from proxy.config.policy import Policy
 from proxy.config.urls import http_url

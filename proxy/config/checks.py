@@ -37,14 +37,18 @@ Errors = Iterator[tuple[KeyPath, str]]
 
 
 def cross_check(policy: Policy) -> Errors:
-    yield from _check_listeners(policy)
+    if same_socket(policy.listen, policy.admin.listen):
+        path = ("admin", "listen") if "listen" in policy.admin.model_fields_set else ("listen",)
+        yield path, "agents and reviewers need different ports: see `listen` and `admin.listen`"
     yield from check_keyless(policy, policy.listen)
     yield from _check_keys(policy)
     yield from _check_contract_names(policy)
     yield from _check_routes(policy)
     yield from _check_routing(policy)
     yield from _check_reviewers(policy)
-    yield from _check_judgment(policy)
+    models = [name for name, upstream in policy.upstreams.items() if upstream.kind == "model"]
+    if policy.judgment and (name := policy.judgment.upstream) not in models:
+        yield ("judgment", "upstream"), f"not a model upstream; {suggestion(name, models)}"
 
 
 def check_keyless(policy: Policy, listen: str) -> Errors:
@@ -59,12 +63,6 @@ def check_keyless(policy: Policy, listen: str) -> Errors:
         source = tenant if "allow_keyless" in tenant.model_fields_set else policy.defaults
         if not tenant.keys and not source.allow_keyless:
             yield ("tenants", name), f"{danger} this tenant has no key; give it `keys`, {remedy}"
-
-
-def _check_listeners(policy: Policy) -> Errors:
-    if same_socket(policy.listen, policy.admin.listen):
-        path = ("admin", "listen") if "listen" in policy.admin.model_fields_set else ("listen",)
-        yield path, "agents and reviewers need different ports: see `listen` and `admin.listen`"
 
 
 def _check_keys(policy: Policy) -> Errors:
@@ -126,9 +124,3 @@ def _check_reviewers(policy: Policy) -> Errors:
         for index, route in enumerate(reviewer.routes or ()):
             if route not in routes:
                 yield (*path, "routes", index), f"unknown route; {suggestion(route, routes)}"
-
-
-def _check_judgment(policy: Policy) -> Errors:
-    models = [name for name, upstream in policy.upstreams.items() if upstream.kind == "model"]
-    if policy.judgment and (name := policy.judgment.upstream) not in models:
-        yield ("judgment", "upstream"), f"not a model upstream; {suggestion(name, models)}"

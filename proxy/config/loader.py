@@ -15,8 +15,6 @@ from proxy.config.policy import Policy
 from proxy.config.reader import Reader
 from proxy.config.yaml_nodes import read_text
 
-__all__ = ["PolicyError", "check_exposure", "load_policy", "parse_policy"]
-
 _EXPECTED = {
     "model_type": "expected a block of `key: value` lines",
     "dict_type": "expected a block of `key: value` lines",

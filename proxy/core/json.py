@@ -69,6 +69,14 @@ def children(node: Any) -> Iterable[Any]:
     return node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
 
 
+def fields_of(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """A name given twice has a list, since servers differ on which value counts."""
+    found: dict[str, list[Any]] = {}
+    for name, value in pairs:
+        found.setdefault(name, []).append(value)
+    return {name: same[0] if len(same) == 1 else same for name, same in found.items()}
+
+
 def too_deep_error() -> TooLarge:
     return TooLarge(f"The JSON is nested more than {MAX_DEPTH} levels deep.")
 

@@ -1,5 +1,7 @@
 """What both listeners say alike: to the probes, and of an error that either can meet."""
 
+from aiohttp import web
+
 from proxy.core.errors import BadInput, TooLarge
 from proxy.core.problems import Refusal
 from proxy.core.redaction import excerpt
@@ -11,21 +13,21 @@ PROBES = ("/healthz", "/readyz")
 
 async def probe(
     guard: Guard, path: str, *, draining: bool, needs_commits: bool = True
-) -> tuple[int, dict[str, object]]:
+) -> web.Response:
     """A probe needs no key and takes any `Host`, so it tells nothing of the policy."""
     if path == "/healthz":
-        tokens = guard.tokens
-        return 200, {"status": "ok", "tokenizer": tokens.status, "tokenizer_detail": tokens.detail}
+        tokenizer = {"tokenizer": guard.tokens.status, "tokenizer_detail": guard.tokens.detail}
+        return web.json_response({"status": "ok", **tokenizer})
     if draining:
-        return 503, {"status": "stopping"}
+        return web.json_response({"status": "stopping"}, status=503)
     try:
         await guard.store.ping()
     except StoreUnavailable:
-        return 503, {"status": "store unavailable"}
+        return web.json_response({"status": "store unavailable"}, status=503)
     # A full store still answers reads. The heartbeat shows it, at no cost to the store.
     if needs_commits and guard.alive_until < guard.clock():
-        return 503, {"status": "store takes no commits"}
-    return 200, {"status": "ready"}
+        return web.json_response({"status": "store takes no commits"}, status=503)
+    return web.json_response({"status": "ready"})
 
 
 def refusal_of(error: Exception) -> Refusal:

@@ -67,7 +67,10 @@ class _CachedRates(Struct):
 
 class Prices:
     def __init__(self, overrides: Mapping[str, Price]) -> None:
-        self._overrides = {name.lower(): _own_rates(price) for name, price in overrides.items()}
+        self._overrides = {
+            name.lower(): Rates((_tier(0, own.input, own.output, own.cache_read, own.cache_write),))
+            for name, own in overrides.items()
+        }
         self._cache: dict[tuple[str, str], _CachedRates] = {}
         self._looking_up = asyncio.Lock()  # a burst of first calls takes one thread, not all
 
@@ -146,10 +149,6 @@ def _above(rate: Decimal | TieredPrices | None, start: int) -> Decimal | None:
     if rate is None or isinstance(rate, Decimal):
         return rate
     return next((tier.price for tier in reversed(rate.tiers) if tier.start <= start), rate.base)
-
-
-def _own_rates(price: Price) -> Rates:
-    return Rates((_tier(0, price.input, price.output, price.cache_read, price.cache_write),))
 
 
 def _tier(above: int, *dollars_per_million: Decimal | float | None) -> Tier:

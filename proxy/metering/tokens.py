@@ -65,7 +65,8 @@ class TokenCounter:
             else:
                 missed.append((key, text))
         if missed:
-            counts = await asyncio.to_thread(_encode_all, encoding, dict(missed))
+            distinct = dict(missed).items()
+            counts = await asyncio.to_thread(lambda: {k: _encode(encoding, t) for k, t in distinct})
             total += sum(self._store(key, counts[key]) for key, _ in missed)
         return total
 
@@ -108,10 +109,6 @@ def _load_encoding() -> Encoding:
 def _estimate(text: str) -> int:
     size = len(text) if text.isascii() else len(text.encode(errors="replace"))
     return (size + 3) // 4
-
-
-def _encode_all(encoding: Encoding, texts: dict[int, str]) -> dict[int, int]:
-    return {key: _encode(encoding, text) for key, text in texts.items()}
 
 
 def _encode(encoding: Encoding, text: str) -> int:

@@ -21,18 +21,20 @@ _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")  # a browser reads //host and /\ho
 
 
 class Authenticator:
-    """Built from one policy, and replaced when the policy is reloaded."""
+    def __init__(self, policy: Policy, generated_token: str | None) -> None:
+        self._generated_token = generated_token
+        self._throttle = Throttle()
+        self.set_policy(policy)
 
-    def __init__(self, policy: Policy, generated_token: str | None, throttle: Throttle) -> None:
+    def set_policy(self, policy: Policy) -> None:
         self.policy = policy
-        self._throttle = throttle
         hosts, origins = list(policy.allowed_hosts), list(policy.allowed_origins)
         if policy.admin.url:
             public = urlsplit(policy.admin.url)
             hosts.append(public.netloc)
             origins.append(f"{public.scheme}://{public.netloc}")
         self._hosts = HostAllowlist(policy.admin.listen, hosts, origins)
-        self._reviewers = Reviewers(policy, generated_token)
+        self._reviewers = Reviewers(policy, self._generated_token)
 
     def check_host_and_origin(self, request: web.Request) -> None:
         host, origin = request.headers.get("Host"), request.headers.get("Origin")

@@ -59,9 +59,7 @@ class DeleteTenantQuery(Input):
 @routes.api("GET", "/api/v1/audit", query=ExportQuery, media_type=_JSON_LINES)
 async def export_audit(req: ReviewerRequest) -> web.StreamResponse:
     """Export every signal, decision and outcome as JSON Lines, oldest first."""
-    lines = (
-        json.dumps(_audit_entry(event)) + "\n" async for event in _scan(req, "events", AuditEntry)
-    )
+    lines = (_audit_line(event) async for event in _scan(req, "events", AuditEntry))
     return await _stream(req, lines, _JSON_LINES, "audit.jsonl")
 
 
@@ -145,10 +143,10 @@ async def _scan(
             yield record
 
 
-def _audit_entry(event: AuditEntry) -> dict[str, Any]:
+def _audit_line(event: AuditEntry) -> str:
     entry = msgspec.structs.asdict(event) | {"at": iso(event.at)}
     del entry["data"]
-    return entry | event.data
+    return json.dumps(entry | event.data) + "\n"
 
 
 def _eval_case(signal: Signal) -> dict[str, Any]:

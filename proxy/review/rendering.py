@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -44,7 +44,7 @@ def _templates() -> Environment:
         beyond_diff=_arguments_not_in_diff,
         diff_lines=_diff_lines,
         evidence_link=_evidence_link,
-        readable=_pretty_json,
+        readable=partial(json.dumps, indent=2, ensure_ascii=False, default=str),
         segment=lambda name: quote(name, safe=""),
     )
     templates.globals["DONE"] = DONE
@@ -72,7 +72,3 @@ def _evidence_link(ref: str | None) -> str | None:
     """Only Mayday's own references become links."""
     match = _EVIDENCE.fullmatch(ref or "")
     return match[1] if match else None
-
-
-def _pretty_json(value: Any) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False, default=str)

@@ -13,9 +13,8 @@ from proxy.core.validation import Model, validate
 from proxy.guard import Guard
 from proxy.review.access import Access
 
-Handler = Callable[
-    ["ReviewerRequest"], Awaitable[Any]
-]  # gives a response, or a value to send as JSON
+# It gives a response, or a value to send as JSON.
+Handler = Callable[["ReviewerRequest"], Awaitable[Any]]
 
 
 class Input(BaseModel):

@@ -26,7 +26,6 @@ from proxy.review.replies import (
     to_response,
 )
 from proxy.review.routes import ReviewerRequest, Route
-from proxy.review.throttle import Throttle
 from proxy.review.urls import ROUTES
 
 
@@ -35,7 +34,6 @@ class ReviewService:
         self.generated_token: str | None = None
         self._guard = guard
         self._nav = {route.nav: route.path for route in ROUTES if route.nav}
-        self._throttle = Throttle()
         self._draining = False
         self._in_flight: set[asyncio.Task[Any]] = set()
 
@@ -45,7 +43,7 @@ class ReviewService:
         if not policy.admin.reviewers:
             self.generated_token = load_or_generate_token(policy.store)
             remember_secrets([self.generated_token])
-        self._cached_auth = Authenticator(policy, self.generated_token, self._throttle)
+        self._cached_auth = Authenticator(policy, self.generated_token)
         runner = web.AppRunner(self._app())
         await runner.setup()
         self._server = cast(web.Server, runner.server)
@@ -61,9 +59,7 @@ class ReviewService:
     @property
     def _auth(self) -> Authenticator:
         if self._cached_auth.policy is not self._guard.policy:
-            self._cached_auth = Authenticator(
-                self._guard.policy, self.generated_token, self._throttle
-            )
+            self._cached_auth.set_policy(self._guard.policy)
         return self._cached_auth
 
     def _app(self) -> web.Application:
@@ -122,10 +118,7 @@ class ReviewService:
 
     async def _probe(self, request: web.Request) -> web.Response:
         """A store that refuses writes counts as ready, since the inbox can still be read."""
-        status, document = await probe(
-            self._guard, request.path, draining=self._draining, needs_commits=False
-        )
-        return web.json_response(document, status=status)
+        return await probe(self._guard, request.path, draining=self._draining, needs_commits=False)
 
 
 def _malformed_request_response(error: BadInput) -> web.Response:

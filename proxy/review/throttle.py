@@ -1,7 +1,7 @@
 """Slowing down an address that keeps sending wrong tokens. Nobody is ever locked out."""
 
 from ipaddress import IPv6Address, IPv6Network
-from typing import TypeVar
+from typing import Any
 
 from proxy.core.hashing import digest
 from proxy.review.access import Access
@@ -10,9 +10,6 @@ FREE_FAILURES = 5
 FIRST_DELAY, MAX_DELAY = 0.125, 2.0
 RESET_SECONDS = 15 * 60
 MAX_ENTRIES = 4096
-
-_Key = TypeVar("_Key")
-_Value = TypeVar("_Value")
 
 
 class Throttle:
@@ -51,7 +48,7 @@ def _client_key(address: str | None) -> str:
     return str(found.ipv4_mapped or IPv6Network((int(found), 64), strict=False))
 
 
-def _lru_put(table: dict[_Key, _Value], key: _Key, value: _Value) -> bool:
+def _lru_put(table: dict[Any, Any], key: object, value: object) -> bool:
     """True if the key was there already."""
     was_there = table.pop(key, None) is not None
     table[key] = value

@@ -18,9 +18,9 @@ from proxy.core.gates import PlanRequest
 from proxy.core.json import parse_exact
 from proxy.core.problems import Refusal, mayday_headers
 from proxy.core.redaction import excerpt
+from proxy.core.validation import Model, validate_from_agent
 from proxy.guard import queries
-from proxy.server.agent_input import MAX_BODY_BYTES, Model, cancel_on_hang_up, checked
-from proxy.server.agent_mcp import handle_own_mcp
+from proxy.server.agent_mcp import MAX_BODY_BYTES, handle_own_mcp
 from proxy.server.refusals import render
 from proxy.server.request_context import RequestContext
 
@@ -72,7 +72,7 @@ async def _read_run(ctx: RequestContext, caller: Caller) -> web.Response:
     if query.get("until") not in (None, "decided"):
         raise BadInput("`until` can only be `decided`.")
     reading = ctx.guard.read_run(caller, wait, until_decided="until" in query)
-    return _run(await cancel_on_hang_up(ctx, reading))
+    return _run(await ctx.cancel_on_hang_up(reading))
 
 
 async def _apply(
@@ -95,7 +95,7 @@ ROUTES: dict[str, tuple[str, Handler]] = {
 
 
 async def _body(ctx: RequestContext, kind: type[Model]) -> Model:
-    return checked(kind, parse_exact(await ctx.content(MAX_BODY_BYTES)))
+    return validate_from_agent(kind, parse_exact(await ctx.content(MAX_BODY_BYTES)))
 
 
 def _run(view: dict[str, Any]) -> web.Response:

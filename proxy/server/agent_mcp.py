@@ -16,13 +16,14 @@ from proxy.core.findings import SignalType
 from proxy.core.gates import PlanRequest
 from proxy.core.own_tools import DESCRIPTIONS
 from proxy.core.problems import Refusal
-from proxy.server.agent_input import MAX_BODY_BYTES, cancel_on_hang_up, checked
+from proxy.core.validation import validate_from_agent
 from proxy.server.mcp_replies import invalid, json_reply, refused
 from proxy.server.refusals import refusal_for, render
 from proxy.server.request_context import RequestContext
 from proxy.store.protocol import StoreUnavailable
 from proxy.wire import mcp
 
+MAX_BODY_BYTES = 256 * 1024  # of what an agent sends to Mayday itself
 STATELESS = "2026-07-28"
 HANDSHAKES = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 
@@ -106,7 +107,9 @@ async def _call(ctx: RequestContext, request: mcp.CallMessage) -> mcp.Message:
     call = mcp.call_of(request, "mayday", "", None, "")
     try:
         caller = await ctx.guard.find_run(ctx.caller, call)
-        document = await _run_tool(ctx, caller, checked(_ARGUMENTS[call.name], call.arguments))
+        document = await _run_tool(
+            ctx, caller, validate_from_agent(_ARGUMENTS[call.name], call.arguments)
+        )
     except (Refusal, BadInput, StoreUnavailable) as error:
         return refused(request.id, refusal_for(error))
     return mcp.tool_result(request.id, document, is_error=False)
@@ -124,7 +127,7 @@ async def _run_tool(ctx: RequestContext, caller: Caller, request: BaseModel) -> 
             return await guard.apply(caller, put_plan, request)
     assert isinstance(request, RunStatus)
     reading = guard.read_run(caller, request.wait, until_decided=True)
-    return await cancel_on_hang_up(ctx, reading)
+    return await ctx.cancel_on_hang_up(reading)
 
 
 def _revision(message: mcp.Message) -> Any:

@@ -1,7 +1,11 @@
-"""aiohttp's server, with a way to hear that an agent has hung up, or left an answer unread."""
+"""An agent's connection, which notices that the agent has hung up or left an answer unread.
+
+aiohttp tells a handler of a hang-up only by cancelling it, and never of a reset after the answer,
+so this extends its protocol class. tests/gateway/test_aiohttp.py checks what that relies on.
+"""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 from aiohttp import web
 
@@ -18,7 +22,7 @@ class AgentConnection(Connection):
 
     def watch(self, request: web.BaseRequest, if_unread: Callable[[], None], spawn: Spawn) -> None:
         """Call `if_unread` if the client leaves without the answer that has just been written."""
-        if not (self._receipts and self._receipts.belong_to(request)):
+        if not (self._receipts and self._receipts.writer is request.writer):
             self._forget_receipts()
             self._receipts = ReadReceipts(request, spawn)
         self._receipts.expect(if_unread)
@@ -40,13 +44,3 @@ class AgentConnection(Connection):
         if self._receipts:
             self._receipts.forget()
             self._receipts = None
-
-
-class Server(web.Server):
-    """A handler is never cancelled when its agent leaves: a write must be seen to its end."""
-
-    def __init__(self, handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:
-        super().__init__(handle, handler_cancellation=False)
-
-    def __call__(self) -> AgentConnection:
-        return AgentConnection(self)

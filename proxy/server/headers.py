@@ -5,8 +5,6 @@ from multidict import CIMultiDict, CIMultiDictProxy, istr
 from proxy.core.hosts import SESSION_COOKIE
 
 VIA = "1.1 mayday"
-# They no longer hold once a body has been changed.
-BODY_HEADERS = ("Content-Encoding", "Content-Digest", "Content-MD5", "Repr-Digest", "ETag")
 
 _HOP_BY_HOP = frozenset(
     (
@@ -38,6 +36,12 @@ def request_headers(given: CIMultiDictProxy[str]) -> CIMultiDict[str]:
 
 def reply_headers(given: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     return _end_to_end(given, _HOP_BY_HOP)
+
+
+def drop_body_headers(fields: CIMultiDict[str]) -> None:
+    """They no longer hold once a body has been changed."""
+    for name in ("Content-Encoding", "Content-Digest", "Content-MD5", "Repr-Digest", "ETag"):
+        fields.popall(name, None)
 
 
 def flatten_headers(fields: CIMultiDict[str] | CIMultiDictProxy[str]) -> dict[str, str]:

@@ -9,28 +9,37 @@ from typing import Any
 from aiohttp import web
 from multidict import CIMultiDict
 
-from proxy.core.call import Call
 from proxy.core.errors import BadInput
 from proxy.core.json import parse_exact
 from proxy.core.problems import MEDIA_TYPE, URN, mayday_headers
 from proxy.core.recoveries import OutcomeReport
-from proxy.core.routes import HttpRequest, lookup_for
+from proxy.core.routes import lookup_for
 from proxy.core.tools.late_answers import StoredResponse
 from proxy.guard import ToolReservation
 from proxy.server.delivery import confirm, deliver_whole
-from proxy.server.headers import BODY_HEADERS, flatten_headers
+from proxy.server.headers import drop_body_headers, flatten_headers
 from proxy.server.http_sending import SendResult, look_up, send_once, send_read
 from proxy.server.refusals import render, unanswered
 from proxy.server.request_context import RequestContext
 from proxy.server.uploads import Upload
 from proxy.server.upstream import UpstreamFailed, UpstreamReply
 from proxy.wire.http import read_request
-from proxy.wire.http_bodies import Body
 
 
 async def handle_http_tool(ctx: RequestContext) -> web.StreamResponse:
     with closing(Upload(ctx)) as upload:
-        call, request = _read(ctx, await upload.take())
+        body, target = await upload.take(), ctx.target
+        call, request = read_request(
+            target.name,
+            target.contract,
+            method=ctx.method,
+            url=target.url(ctx.raw_path),
+            prefix=target.prefix,
+            rest=ctx.path,
+            query=ctx.query,
+            headers=flatten_headers(ctx.headers),
+            body=body,
+        )
         declared = lookup_for(ctx.target.contract, request) if call.has_lookup else None
         lookup = partial(look_up, ctx, declared) if declared else None
         async with await ctx.guard.reserve_tool(ctx.caller, call, lookup) as reservation:
@@ -45,21 +54,6 @@ async def handle_http_tool(ctx: RequestContext) -> web.StreamResponse:
                 return await _finish(ctx, reservation, result)
 
 
-def _read(ctx: RequestContext, body: Body) -> tuple[Call, HttpRequest]:
-    target = ctx.target
-    return read_request(
-        target.name,
-        target.contract,
-        method=ctx.method,
-        url=target.url(ctx.raw_path),
-        prefix=target.prefix,
-        rest=ctx.path,
-        query=ctx.query,
-        headers=flatten_headers(ctx.headers),
-        body=body,
-    )
-
-
 async def _finish(
     ctx: RequestContext, reservation: ToolReservation, result: SendResult
 ) -> web.StreamResponse:
@@ -67,15 +61,16 @@ async def _finish(
     report = await reservation.finish(result.outcome, result.decoded.decode(errors="replace"))
     if isinstance(reply, UpstreamFailed):
         return await _deliver(ctx, reservation, render(unanswered(reply, report, "request")))
-    fields = _fields(report)
+    fields = mayday_headers(report.run_id, report.route, report.signal_id)
+    if report.route != "ok":  # it may quote the upstream, so it is made fit for a header
+        fields["Mayday-Next-Step"] = report.next_step[:1000].encode("unicode_escape").decode()
     if not reply.ended:
         return await _stream(ctx, reservation, reply, fields, result.start)
     body = result.start
-    if _wants_advice(ctx, result, reply, report):
+    if report.route != "ok" and _takes_advice(ctx, result, reply):
         body = _advice(result, reply, report)
         fields["Content-Type"] = MEDIA_TYPE
-        for name in BODY_HEADERS:
-            reply.headers.popall(name, None)
+        drop_body_headers(reply.headers)
     return await _deliver(ctx, reservation, ctx.answer(reply, body, fields))
 
 
@@ -83,7 +78,8 @@ async def _deliver(
     ctx: RequestContext, reservation: ToolReservation, response: web.Response
 ) -> web.Response:
     if reservation.is_write:  # the fields are taken before those of this connection are added
-        headers = [(str(name), _storable(value)) for name, value in response.headers.items()]
+        fields = response.headers.items()
+        headers = [(str(name), value.encode(errors="ignore").decode()) for name, value in fields]
         body = response.body if isinstance(response.body, bytes) else b""
         reservation.keep_answer(StoredResponse(response.status, headers, body))
     await deliver_whole(ctx, response, [reservation])
@@ -110,10 +106,6 @@ async def _stream(
     return response
 
 
-def _storable(value: str) -> str:
-    return value.encode(errors="ignore").decode()
-
-
 def _replayed(reservation: ToolReservation, answer: StoredResponse) -> web.Response:
     headers = CIMultiDict(answer.headers)
     headers.popall("Mayday-Signal", None)
@@ -121,17 +113,8 @@ def _replayed(reservation: ToolReservation, answer: StoredResponse) -> web.Respo
     return web.Response(status=answer.status, headers=headers, body=answer.body)
 
 
-def _fields(report: OutcomeReport) -> dict[str, str]:
-    fields = mayday_headers(report.run_id, report.route, report.signal_id)
-    if report.route != "ok":  # it may quote the upstream, so it is made fit for a header
-        fields["Mayday-Next-Step"] = report.next_step[:1000].encode("unicode_escape").decode()
-    return fields
-
-
-def _wants_advice(
-    ctx: RequestContext, result: SendResult, reply: UpstreamReply, report: OutcomeReport
-) -> bool:
-    if ctx.target.upstream.advice != "body" or report.route == "ok" or not result.whole:
+def _takes_advice(ctx: RequestContext, result: SendResult, reply: UpstreamReply) -> bool:
+    if ctx.target.upstream.advice != "body" or not result.whole:
         return False
     fixed = ctx.method == "HEAD" or "no-transform" in reply.headers.get("Cache-Control", "")
     return not fixed and (reply.status >= 400 or result.outcome.failure)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 from collections.abc import Awaitable, Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, cast
 
 from aiohttp import web
@@ -16,10 +16,9 @@ from proxy.core.problems import Refusal
 from proxy.core.redaction import set_request_secrets
 from proxy.guard import Guard
 from proxy.listening.connection import drain
-from proxy.listening.responses import PROBES
-from proxy.server.connection import AgentConnection, Server
+from proxy.listening.responses import PROBES, probe
+from proxy.server.connection import AgentConnection
 from proxy.server.headers import VIA, request_headers
-from proxy.server.health import answer_probe
 from proxy.server.memory_budget import MemoryBudget
 from proxy.server.paths import address_of
 from proxy.server.refusals import refusal_for, render
@@ -58,13 +57,14 @@ class Listener:
         self._state = _PolicyState(guard.policy)
         self._client = UpstreamClient()
         self._memory = MemoryBudget()
-        self._server = Server(self._handle)
+        # A handler is never cancelled when its agent leaves: a write must be seen to its end.
+        self._server = web.Server(self._handle, handler_cancellation=False)
         self._draining: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._busy: set[asyncio.Task[Any]] = set()
 
     async def start(self, sock: socket.socket) -> None:
-        loop = asyncio.get_running_loop()
-        self._accepting = await loop.create_server(self._server, sock=sock, backlog=BACKLOG)
+        loop, connection = asyncio.get_running_loop(), partial(AgentConnection, self._server)
+        self._accepting = await loop.create_server(connection, sock=sock, backlog=BACKLOG)
 
     async def stop(self, seconds: float) -> None:
         """Take no more requests, end the holds, and give the rest `seconds` to finish."""
@@ -81,7 +81,7 @@ class Listener:
         try:
             raw_path, _, query = request.raw_path.partition("#")[0].partition("?")
             if raw_path in PROBES:
-                return await answer_probe(self._guard, raw_path, draining=self._draining.done())
+                return await probe(self._guard, raw_path, draining=self._draining.done())
             ctx = self._admit(request, raw_path, query)
             if ctx.upstream is None:
                 response = await _handler("agent_api")(ctx)
@@ -102,7 +102,7 @@ class Listener:
         finally:
             self._busy.discard(task)
             if ctx and ctx.taken:
-                self._memory.release(ctx.taken)
+                self._memory.taken -= ctx.taken
         # A client that was refused before its body may or may not go on to send it.
         if self._draining.done() or not request.content.is_eof():
             response.force_close()

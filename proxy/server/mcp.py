@@ -10,9 +10,8 @@ from proxy.core.errors import BadInput, TooLarge
 from proxy.core.problems import Refusal, mayday_headers
 from proxy.core.routes import HttpReply, HttpRequest, classify_http
 from proxy.core.run import SHARED
-from proxy.server.agent_input import cancel_on_hang_up
 from proxy.server.delivery import deliver_whole
-from proxy.server.headers import BODY_HEADERS, flatten_headers
+from proxy.server.headers import drop_body_headers, flatten_headers
 from proxy.server.http_sending import CLASSIFIED_BYTES, SendResult, send_once, send_read
 from proxy.server.mcp_exchange import McpExchange, UnreadableReply
 from proxy.server.mcp_replies import invalid, json_reply
@@ -23,8 +22,6 @@ from proxy.server.upstream import UpstreamFailed, UpstreamReply
 from proxy.wire import mcp
 from proxy.wire.codings import decode, decode_start
 from proxy.wire.json_access import dump
-
-_EVENTS = "text/event-stream"
 
 
 async def handle_mcp(ctx: RequestContext) -> web.StreamResponse:
@@ -56,20 +53,7 @@ async def handle_mcp(ctx: RequestContext) -> web.StreamResponse:
             closed = refusal.with_traceback(None)
     if not (closed or methods & {"tools/call", "tools/list"}):
         return await _pass(ctx, body, fields, posted)
-    exchange = McpExchange(ctx, closed)
-    try:
-        onward = [message for message in posted.messages if await exchange.admit(message)]
-        if closed and not (onward or exchange.answers):
-            raise closed  # a notification has no answer but the status
-        if not onward:
-            return await _answer_locally(ctx, exchange, posted)
-        if len(onward) < len(posted.messages):
-            body = dump(onward)
-            for name in BODY_HEADERS:
-                ctx.headers.popall(name, None)
-        return await _forward(ctx, exchange, posted, body, fields)
-    finally:
-        await exchange.end()
+    return await _PostHandler(ctx, posted, closed).answer(body, fields)
 
 
 def _check_method(ctx: RequestContext) -> None:
@@ -84,7 +68,7 @@ async def _pass(
     ctx: RequestContext, body: bytes, fields: dict[str, str], posted: mcp.PostBody | None
 ) -> web.StreamResponse:
     request = _as_http(ctx, posted, writes=False)
-    result = await cancel_on_hang_up(ctx, send_once(ctx, request, Upload.of(ctx, body)))
+    result = await ctx.cancel_on_hang_up(send_once(ctx, request, Upload.of(ctx, body)))
     if isinstance(reply := result.reply, UpstreamFailed):
         raise reply
     reply.headers.update(fields | _route_field(result))
@@ -102,133 +86,116 @@ def _route_field(result: SendResult) -> dict[str, str]:
     return {"Mayday-Route": result.outcome.route if result.outcome.failure else "ok"}
 
 
-async def _forward(
-    ctx: RequestContext,
-    exchange: McpExchange,
-    posted: mcp.PostBody,
-    body: bytes,
-    fields: dict[str, str],
-) -> web.StreamResponse:
-    with closing(await _send(ctx, exchange, posted, body)) as result:
-        reply = result.reply
+class _PostHandler:
+    """A POST that has a call or a list in it, or that is for a run which has been `closed`."""
+
+    def __init__(self, ctx: RequestContext, posted: mcp.PostBody, closed: Refusal | None) -> None:
+        self._ctx, self._posted, self._closed = ctx, posted, closed
+        self._exchange = McpExchange(ctx, closed)
+
+    async def answer(self, body: bytes, fields: dict[str, str]) -> web.StreamResponse:
+        exchange, messages = self._exchange, self._posted.messages
+        try:
+            onward = [message for message in messages if await exchange.admit(message)]
+            if self._closed and not (onward or exchange.answers):
+                raise self._closed  # a notification has no answer but the status
+            if not onward:
+                return await self._answer_locally()
+            if len(onward) < len(messages):
+                body = dump(onward)
+                drop_body_headers(self._ctx.headers)
+            with closing(await self._send(body)) as result:
+                return await self._relay(result, fields)
+        finally:
+            await exchange.end()
+
+    async def _send(self, body: bytes) -> SendResult:
+        ctx, calls = self._ctx, self._exchange.unanswered
+        request = _as_http(ctx, self._posted, writes=self._exchange.awaits_write)
+        upload = Upload.of(ctx, body)
+        if request.writes:
+            return await send_once(ctx, request, upload)
+        if calls and not self._posted.is_batch and calls[0].reservation.rules.mode == "enforce":
+            wait = calls[0].reservation.rules.wait
+            return await ctx.cancel_on_hang_up(send_read(ctx, request, upload, wait))
+        return await ctx.cancel_on_hang_up(send_once(ctx, request, upload))
+
+    async def _relay(self, result: SendResult, fields: dict[str, str]) -> web.StreamResponse:
+        ctx, exchange, reply = self._ctx, self._exchange, result.reply
         try:
             if isinstance(reply, UpstreamFailed):
                 raise reply
             reply.headers.update(fields if exchange.calls else fields | _route_field(result))
             if _is_stream(reply):
                 return await EventRelay(ctx, reply, exchange).run(result.start)
-            body = await _whole_body(ctx, reply, result.start)
-            return await _answer_whole(ctx, exchange, posted, reply, body)
+            limit = ctx.policy.limits.body_bytes
+            body = result.start + await reply.start(limit - len(result.start))
+            if len(body) > limit:
+                cause = TooLarge(f"The body is over the limit of {limit:,} bytes.")
+                raise UnreadableReply(ctx, cause)
+            return await self._answer_whole(reply, body)
         except UpstreamFailed as failure:
             if not (exchange.unanswered or exchange.answers):
                 raise
             failure.__traceback__ = None  # or a cycle through this frame would keep the body
             exchange.answers += await exchange.fail(failure)
-            return await _answer_locally(ctx, exchange, posted, str(failure))
+            return await self._answer_locally(str(failure))
 
+    async def _answer_whole(self, reply: UpstreamReply, body: bytes) -> web.StreamResponse:
+        exchange, document, changed = self._exchange, None, False
+        if reply.status == 200:
+            document = await self._parse(body, reply.coding)
+            changed = (await exchange.record_response(document))[1]
+        if reply.status >= 300 or mcp.is_general_error(document):
+            await self._route_by_http(reply, body)
+        if reply.status < 300 and (exchange.answers or exchange.unanswered):
+            cause = BadInput("It has no JSON-RPC response to the call.")
+            failure = UnreadableReply(self._ctx, cause, "http_response_incomplete")
+            exchange.answers += await exchange.fail(failure)
+            exchange.answers += mcp.responses_in(document) if self._posted.is_batch else []
+            return await self._answer_locally()
+        if changed:
+            body = dump(document)
+            drop_body_headers(reply.headers)
+        response = self._ctx.answer(reply, body, exchange.fields())
+        # An HTTP error stands for the whole batch, so a late answer in it is kept for another try.
+        return await self._deliver(response, whole=not exchange.answers)
 
-async def _send(
-    ctx: RequestContext, exchange: McpExchange, posted: mcp.PostBody, body: bytes
-) -> SendResult:
-    request = _as_http(ctx, posted, writes=exchange.awaits_write)
-    upload, calls = Upload.of(ctx, body), exchange.unanswered
-    if request.writes:
-        return await send_once(ctx, request, upload)
-    if calls and not posted.is_batch and calls[0].reservation.rules.mode == "enforce":
-        return await cancel_on_hang_up(
-            ctx, send_read(ctx, request, upload, calls[0].reservation.rules.wait)
-        )
-    return await cancel_on_hang_up(ctx, send_once(ctx, request, upload))
+    async def _parse(self, body: bytes, coding: str) -> Any:
+        limit = self._ctx.policy.limits.decompressed_bytes
+        try:
+            if coding:
+                body = await asyncio.to_thread(decode, body, coding, limit)
+            return self._exchange.read(body)
+        except BadInput as error:
+            raise UnreadableReply(self._ctx, error) from None
 
+    async def _route_by_http(self, reply: UpstreamReply, body: bytes) -> None:
+        """The request failed as a whole, so the reply speaks for each of its calls."""
+        ctx, (start, whole) = self._ctx, decode_start(body, reply.coding, CLASSIFIED_BYTES)
+        read = HttpReply(reply.status, flatten_headers(reply.headers), start, whole)
+        for call in self._exchange.unanswered:
+            request = _as_http(ctx, self._posted, writes=call.writes)
+            outcome = classify_http(request, read, ctx.target.contract, ctx.guard.clock())
+            await call.ended_by(outcome, outcome.message or start.decode(errors="replace"))
 
-async def _answer_whole(
-    ctx: RequestContext,
-    exchange: McpExchange,
-    posted: mcp.PostBody,
-    reply: UpstreamReply,
-    body: bytes,
-) -> web.StreamResponse:
-    document, changed = None, False
-    if reply.status == 200:
-        document = await _document(ctx, exchange, reply, body)
-        changed = (await exchange.record_response(document))[1]
-    if reply.status >= 300 or mcp.is_general_error(document):
-        await _route_by_http(ctx, exchange, posted, reply, body)
-    if reply.status < 300 and (exchange.answers or exchange.unanswered):
-        cause = BadInput("It has no JSON-RPC response to the call.")
-        failure = UnreadableReply(ctx, cause, "http_response_incomplete")
-        exchange.answers += await exchange.fail(failure)
-        exchange.answers += mcp.responses_in(document) if posted.is_batch else []
-        return await _answer_locally(ctx, exchange, posted)
-    if changed:
-        body = dump(document)
-        for name in BODY_HEADERS:
-            reply.headers.popall(name, None)
-    response = ctx.answer(reply, body, exchange.fields())
-    # An HTTP error stands for the whole batch, so a late answer in it is kept for another try.
-    return await _deliver(ctx, exchange, response, whole=not exchange.answers)
+    async def _answer_locally(self, cause: str = "No answer came.") -> web.Response:
+        answers = self._exchange.answers
+        answered = {mcp.id_of(answer) for answer in answers}
+        others = [
+            mcp.error(message["id"], mcp.INTERNAL_ERROR, f"Mayday: {cause}")
+            for message in self._posted.messages
+            if mcp.is_request(message) and message["id"] not in answered
+        ]
+        document: Any = answers + others if self._posted.is_batch else answers[0]
+        return await self._deliver(json_reply(document, self._exchange.fields()))
 
-
-async def _route_by_http(
-    ctx: RequestContext,
-    exchange: McpExchange,
-    posted: mcp.PostBody,
-    reply: UpstreamReply,
-    body: bytes,
-) -> None:
-    """The request failed as a whole, so the reply speaks for each of its calls."""
-    start, whole = decode_start(body, reply.coding, CLASSIFIED_BYTES)
-    for call in exchange.unanswered:
-        outcome = classify_http(
-            _as_http(ctx, posted, writes=call.writes),
-            HttpReply(reply.status, flatten_headers(reply.headers), start, whole),
-            ctx.target.contract,
-            ctx.guard.clock(),
-        )
-        await call.ended_by(outcome, outcome.message or start.decode(errors="replace"))
-
-
-async def _answer_locally(
-    ctx: RequestContext, exchange: McpExchange, posted: mcp.PostBody, cause: str = "No answer came."
-) -> web.Response:
-    answered = {mcp.id_of(answer) for answer in exchange.answers}
-    others = [
-        mcp.error(message["id"], mcp.INTERNAL_ERROR, f"Mayday: {cause}")
-        for message in posted.messages
-        if mcp.is_request(message) and message["id"] not in answered
-    ]
-    document: Any = exchange.answers + others if posted.is_batch else exchange.answers[0]
-    return await _deliver(ctx, exchange, json_reply(document, exchange.fields()))
-
-
-async def _deliver(
-    ctx: RequestContext, exchange: McpExchange, response: web.Response, *, whole: bool = True
-) -> web.Response:
-    calls = exchange.calls.values()
-    if await deliver_whole(ctx, response, [one.reservation for one in calls if whole]):
-        for one in calls:
-            await one.close()
-    return response
-
-
-async def _whole_body(ctx: RequestContext, reply: UpstreamReply, start: bytes) -> bytes:
-    limit = ctx.policy.limits.body_bytes
-    body = start + await reply.start(limit - len(start))
-    if len(body) > limit:
-        raise UnreadableReply(ctx, TooLarge(f"The body is over the limit of {limit:,} bytes."))
-    return body
-
-
-async def _document(
-    ctx: RequestContext, exchange: McpExchange, reply: UpstreamReply, body: bytes
-) -> Any:
-    limit = ctx.policy.limits.decompressed_bytes
-    try:
-        if reply.coding:
-            body = await asyncio.to_thread(decode, body, reply.coding, limit)
-        return exchange.read(body)
-    except BadInput as error:
-        raise UnreadableReply(ctx, error) from None
+    async def _deliver(self, response: web.Response, *, whole: bool = True) -> web.Response:
+        calls = self._exchange.calls.values()
+        if await deliver_whole(self._ctx, response, [one.reservation for one in calls if whole]):
+            for one in calls:
+                await one.close()
+        return response
 
 
 def _as_http(ctx: RequestContext, posted: mcp.PostBody | None, *, writes: bool) -> HttpRequest:
@@ -243,4 +210,4 @@ def _as_http(ctx: RequestContext, posted: mcp.PostBody | None, *, writes: bool) 
 
 
 def _is_stream(reply: UpstreamReply) -> bool:
-    return reply.status == 200 and reply.media_type == _EVENTS
+    return reply.status == 200 and reply.media_type == "text/event-stream"

@@ -59,7 +59,10 @@ class McpCallHandler:
                 self.report = await self._route(response)
         if self.report.route == "ok" or self.reservation.rules.mode == "shadow":
             return False
-        return mcp.add_text(response, _advice(self.report))
+        report = self.report
+        signal = f" A person has been told: signal {report.signal_id}." if report.signal_id else ""
+        advice = f"[Mayday] Route: {report.route}. Next step: {report.next_step}{signal}"
+        return mcp.add_text(response, advice)
 
     async def ended_by(self, outcome: Outcome, text: str = "") -> OutcomeReport:
         """There is no JSON-RPC answer, so the outcome comes from HTTP."""
@@ -90,8 +93,3 @@ class McpCallHandler:
                 StoredResponse(200, [], body) if len(body) <= MAX_KEPT_BYTES else None
             )
         return report
-
-
-def _advice(report: OutcomeReport) -> str:
-    signal = f" A person has been told: signal {report.signal_id}." if report.signal_id else ""
-    return f"[Mayday] Route: {report.route}. Next step: {report.next_step}{signal}"

@@ -44,16 +44,12 @@ class McpExchange:
         self.readers = 0
         self._ctx = ctx
         self._closed = self._refusal = closed
-        self._resume_keys: deque[ResumeKey] = deque()
+        self.resume_keys: deque[ResumeKey] = deque()  # empty unless a client can resume it
 
     @staticmethod
     def resumed_by(ctx: RequestContext) -> "McpExchange | None":
         last = ctx.headers.get("Last-Event-ID")
         return _resumable.get(_resume_key(ctx, last.encode(errors="replace"))) if last else None
-
-    @property
-    def can_resume(self) -> bool:
-        return bool(self._resume_keys)
 
     @property
     def unanswered(self) -> list[McpCallHandler]:
@@ -108,10 +104,10 @@ class McpExchange:
     def note_event(self, event_id: bytes) -> None:
         """A client may break off, and ask for what follows this event."""
         if self.unanswered or self.lists:
-            self._resume_keys.append(key := _resume_key(self._ctx, event_id))
+            self.resume_keys.append(key := _resume_key(self._ctx, event_id))
             _resumable[key] = self
-            if len(self._resume_keys) > _MAX_EVENT_IDS:
-                _resumable.pop(self._resume_keys.popleft(), None)
+            if len(self.resume_keys) > _MAX_EVENT_IDS:
+                _resumable.pop(self.resume_keys.popleft(), None)
 
     def fields(self) -> dict[str, str]:
         """A batch has one set of fields, so a call that went wrong speaks for it."""
@@ -122,7 +118,7 @@ class McpExchange:
 
     async def end(self) -> None:
         """The POST is over. What it leaves open ends now, unless the client can resume it."""
-        if self.can_resume and self._is_open:
+        if self.resume_keys and self._is_open:
             self._ctx.guard.tasks.spawn(self._await_resuming())
         else:
             await self._close()
@@ -157,8 +153,8 @@ class McpExchange:
             await self._close()
 
     async def _close(self) -> None:
-        while self._resume_keys:
-            _resumable.pop(self._resume_keys.pop(), None)
+        while self.resume_keys:
+            _resumable.pop(self.resume_keys.pop(), None)
         await asyncio.gather(*(call.close() for call in self.calls.values() if not call.is_over))
 
     async def _learn_tools(self, tools: Any) -> None:

@@ -44,7 +44,7 @@ class EventRelay:
             exchange.readers -= 1
         if self._ctx.gone and not exchange.awaits_write:
             return self._response
-        if exchange.unanswered and not exchange.can_resume:
+        if exchange.unanswered and not exchange.resume_keys:
             calls = exchange.unanswered
             broke = broke or UpstreamFailed(self._ctx.target.name, "http_response_incomplete")
             answers = await exchange.fail(broke)

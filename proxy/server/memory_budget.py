@@ -11,18 +11,11 @@ BYTES_PER_VALUE = 64  # of parsed JSON
 class MemoryBudget:
     def __init__(self) -> None:
         self.decompressing = asyncio.Lock()
-        self._taken = 0
+        self.taken = 0
 
     def check(self, size: int, *, own: int, limit: int) -> None:
         """`own` is what the request has taken so far. One that is alone always fits."""
-        if self._taken > own and self._taken + size > limit:
+        if self.taken > own and self.taken + size > limit:
             most = f"{limit:,} bytes (limits.buffered_bytes)"
             detail = f"With the large requests in flight, this one is over the limit of {most}."
             raise Refusal("too-early", detail, retry_after=1)
-
-    def take(self, size: int, *, own: int, limit: int) -> None:
-        self.check(size, own=own, limit=limit)
-        self._taken += size
-
-    def release(self, size: int) -> None:
-        self._taken -= size

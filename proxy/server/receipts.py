@@ -33,17 +33,14 @@ class ReadReceipts:
     def __init__(self, request: web.BaseRequest, spawn: Spawn) -> None:
         assert request.transport is not None
         self._socket: socket.socket = request.transport.get_extra_info("socket")
-        self._writer = request.writer
+        self.writer = request.writer
         self._spawn = spawn
         self._answers: Answers = []
         self._timer: asyncio.TimerHandle | None = None
 
-    def belong_to(self, request: web.BaseRequest) -> bool:
-        return request.writer is self._writer
-
     def expect(self, if_unread: Callable[[], None]) -> None:
         """The last byte that was written is an answer's last."""
-        self._answers.append((self._writer.output_size, if_unread))
+        self._answers.append((self.writer.output_size, if_unread))
         self._wait()
 
     def forget(self) -> None:
@@ -59,7 +56,7 @@ class ReadReceipts:
         if not answers:
             return
         if error:
-            self._report_unread(answers, self._socket, error)
+            self._check_unread(answers, self._socket, error)
             return
         with suppress(OSError):  # out of file descriptors
             own = self._socket.dup()
@@ -89,21 +86,21 @@ class ReadReceipts:
     def _has_ended(self, answers: Answers, sock: socket.socket) -> bool:
         try:
             if not sock.recv(1):
-                self._report_unread(answers, sock, None)
+                self._check_unread(answers, sock, None)
         except BlockingIOError:
             return False
         except OSError as error:
-            self._report_unread(answers, sock, error)
+            self._check_unread(answers, sock, error)
         return True
 
-    def _report_unread(
+    def _check_unread(
         self, answers: Answers, sock: socket.socket, error: BaseException | None
     ) -> None:
         # A reset acknowledges nothing, so the count of unacknowledged bytes may be out of date.
         was_reset = isinstance(error, ConnectionResetError)
         unacknowledged = _unacknowledged(sock) - 1  # Mayday's own FIN counts as a byte
         for end, if_unread in answers:
-            written_after = self._writer.output_size - end
+            written_after = self.writer.output_size - end
             is_unread = written_after == 0 if was_reset else unacknowledged > written_after
             if is_unread:
                 if_unread()

@@ -1,9 +1,10 @@
 """A request that has been addressed and authenticated: all that a handler needs."""
 
 import asyncio
-from collections.abc import AsyncIterable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
@@ -19,6 +20,8 @@ from proxy.server.upstream import Target, UpstreamClient, UpstreamFailed, Upstre
 from proxy.wire.codings import decode
 
 BODY_SILENCE_SECONDS = 60
+
+Value = TypeVar("Value")
 
 
 @dataclass(slots=True)
@@ -112,7 +115,8 @@ class RequestContext:
             await asyncio.sleep(0)
 
     def _take(self, size: int) -> None:
-        self.memory.take(size, own=self.taken, limit=self.policy.limits.buffered_bytes)
+        self.memory.check(size, own=self.taken, limit=self.policy.limits.buffered_bytes)
+        self.memory.taken += size
         self.taken += size
 
     async def send(
@@ -132,6 +136,18 @@ class RequestContext:
     def on_hang_up(self, action: Callable[[], object]) -> AbstractContextManager[None]:
         """Within the block, call `action` if the agent leaves. `reply.close` is the usual one."""
         return when_done([self.hung_up], action)
+
+    async def cancel_on_hang_up(self, work: Coroutine[Any, Any, Value]) -> Value:
+        """The work's result. If the agent leaves first, it is cancelled for a ConnectionError."""
+        task = asyncio.create_task(work)
+        try:
+            with self.on_hang_up(task.cancel):
+                await asyncio.wait([task])
+        finally:
+            task.cancel()
+        if task.cancelled():
+            raise ConnectionResetError
+        return task.result()
 
     def abort(self) -> None:
         """Close the connection, so that a reply which has begun isn't taken for a whole one."""

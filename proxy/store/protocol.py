@@ -10,6 +10,10 @@ from typing import Protocol
 from msgspec import Struct
 
 ABSENT = 0  # the version of a record that does not exist
+# Raise it with any change that an earlier release would misread, in a store or in a record.
+FORMAT = 1
+# Counters stop here, where Redis's scripts stop counting exactly.
+MAX_COUNT = 2**53
 
 
 class StoreUnavailable(Exception):
@@ -20,6 +24,14 @@ class StoreUnavailable(Exception):
 
 class StoreUnusable(Exception):
     """It will never open as it is: a bad URL, a foreign file, a newer format."""
+
+
+def check_format(found: int, where: str) -> None:
+    if found > FORMAT:
+        raise StoreUnusable(
+            f"{where} was written by a newer Mayday: it has format {found}, and this release "
+            f"reads format {FORMAT}. Upgrade Mayday, or use another store."
+        )
 
 
 class Record(Struct, frozen=True, gc=False):

@@ -23,7 +23,7 @@ from proxy.store.protocol import (
     StoreUnusable,
 )
 from proxy.store.redis_pipeline import RedisPipeline
-from proxy.store.redis_setup import SCRIPTS, ConnectionSetup, connection_for
+from proxy.store.redis_setup import SCRIPTS
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +41,7 @@ class RedisStore:
 
     @classmethod
     async def open(cls, url: str) -> Self:
-        connection, label = connection_for(url)
-        store = cls(RedisPipeline(connection, label, ConnectionSetup(label)))
+        store = cls(RedisPipeline(url))
         try:
             await store.ping()
         except StoreUnavailable as error:

@@ -3,16 +3,16 @@
 import asyncio
 import re
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import hiredis
 from redis import exceptions
-from redis.asyncio.connection import AbstractConnection
 
 from proxy.store.protocol import StoreUnavailable, StoreUnusable
+from proxy.store.redis_setup import check_settings, connection_for, prepare
 
 _TIMEOUT_SECONDS = 3.0
 _TIMER_SLACK_SECONDS = 0.25
@@ -29,15 +29,9 @@ class RedisPipeline:
     A command whose reply is lost is sent once more, so each must be safe to repeat.
     """
 
-    def __init__(
-        self,
-        connection: AbstractConnection,
-        label: str,
-        on_connect: Callable[[AbstractConnection], Awaitable[None]],
-    ) -> None:
-        self._connection = connection
-        self._label = label
-        self._on_connect = on_connect
+    def __init__(self, url: str) -> None:
+        self._connection, self._label = connection_for(url)
+        self._settings_checked = False
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[tuple[bytes, asyncio.Future[Any]]] = deque()
         self._sent = 0  # how many commands at the head of the queue have been sent
@@ -106,7 +100,10 @@ class RedisPipeline:
         connection = self._connection
         if not connection.is_connected:
             await connection.connect()  # type: ignore[no-untyped-call]
-            await self._on_connect(connection)
+            await prepare(connection, self._label)
+            if not self._settings_checked:
+                await check_settings(connection, self._label)
+                self._settings_checked = True
         batch = [command for command, _ in islice(self._waiting, _MAX_BATCH)]
         self._sent = max(self._sent, len(batch))
         await connection.send_packed_command(batch, check_health=False)

@@ -10,8 +10,7 @@ from urllib.parse import urlsplit
 from redis import exceptions
 from redis.asyncio.connection import AbstractConnection, Connection, parse_url
 
-from proxy.store.format import FORMAT, check_format
-from proxy.store.protocol import StoreUnusable
+from proxy.store.protocol import FORMAT, StoreUnusable, check_format
 
 log = logging.getLogger(__name__)
 
@@ -65,38 +64,27 @@ def connection_for(url: str) -> tuple[AbstractConnection, str]:
     return connection, f"Redis at {options.get('path') or parts.netloc.rpartition('@')[2]}"
 
 
-class ConnectionSetup:
-    """Runs on each new connection, since the server behind an address can change."""
+async def prepare(connection: AbstractConnection, label: str) -> None:
+    """For each new connection, since the server behind an address can change."""
+    # Read first: a Redis that is full or read-only refuses even a write that would do nothing.
+    while (found := await _execute(connection, "GET", _FORMAT_KEY)) is None:
+        await _execute(connection, "SET", _FORMAT_KEY, FORMAT, "NX")
+    if not found.isdigit():
+        raise StoreUnusable(f"{label} holds another program's data in {_FORMAT_KEY}.")
+    check_format(int(found), label)
+    for source in _SOURCES.values():
+        await _execute(connection, "SCRIPT", "LOAD", source)
 
-    def __init__(self, label: str) -> None:
-        self._label = label
-        self._settings_checked = False
 
-    async def __call__(self, connection: AbstractConnection) -> None:
-        await self._check_format(connection)
-        for source in _SOURCES.values():
-            await _execute(connection, "SCRIPT", "LOAD", source)
-        if not self._settings_checked:
-            await self._check_settings(connection)
-            self._settings_checked = True
-
-    async def _check_format(self, connection: AbstractConnection) -> None:
-        # Read first: a Redis that is full or read-only refuses even a write that would do nothing.
-        while (found := await _execute(connection, "GET", _FORMAT_KEY)) is None:
-            await _execute(connection, "SET", _FORMAT_KEY, FORMAT, "NX")
-        if not found.isdigit():
-            raise StoreUnusable(f"{self._label} holds another program's data in {_FORMAT_KEY}.")
-        check_format(int(found), self._label)
-
-    async def _check_settings(self, connection: AbstractConnection) -> None:
-        for setting, (wanted, risk) in _RECOMMENDED_SETTINGS.items():
-            try:
-                found = await _execute(connection, "CONFIG", "GET", setting)
-            except exceptions.ResponseError:  # hosted services often forbid CONFIG
-                log.info("%s doesn't show its settings, so they were not checked.", self._label)
-                return
-            if found and (value := found[1].decode()) != wanted:
-                log.warning("%s has %s %s, not %s: %s.", self._label, setting, value, wanted, risk)
+async def check_settings(connection: AbstractConnection, label: str) -> None:
+    for setting, (wanted, risk) in _RECOMMENDED_SETTINGS.items():
+        try:
+            found = await _execute(connection, "CONFIG", "GET", setting)
+        except exceptions.ResponseError:  # hosted services often forbid CONFIG
+            log.info("%s doesn't show its settings, so they were not checked.", label)
+            return
+        if found and (value := found[1].decode()) != wanted:
+            log.warning("%s has %s %s, not %s: %s.", label, setting, value, wanted, risk)
 
 
 async def _execute(connection: AbstractConnection, *command: str | bytes | int) -> Any:

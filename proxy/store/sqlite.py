@@ -1,14 +1,18 @@
 """The embedded store. It runs on the event loop: a transaction costs less than a thread hop."""
 
 import asyncio
+import math
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import Self, TypeVar, TypeVarTuple
+from typing import Any, Self, TypeVar, TypeVarTuple
 
-from proxy.store import sqlite_file, sqlite_queries
+from proxy.store import sqlite_file, sqlite_removal
 from proxy.store.protocol import (
+    ABSENT,
+    APPLIED,
+    STALE,
     Commit,
     CommitResult,
     Count,
@@ -55,13 +59,16 @@ class SqliteStore:
         return store
 
     async def get(self, keys: Sequence[str]) -> list[Record | None]:
-        return await self._run(sqlite_queries.get, keys)
+        rows = await self._run(_rows, "SELECT key, value, version FROM records WHERE key = ?", keys)
+        return [Record(*row) if row else None for row in rows]
 
     async def versions(self, keys: Sequence[str]) -> list[int]:
-        return await self._run(sqlite_queries.versions, keys)
+        rows = await self._run(_rows, "SELECT version FROM records WHERE key = ?", keys)
+        return [row[0] if row else ABSENT for row in rows]
 
     async def counts(self, keys: Sequence[str]) -> list[Count]:
-        return await self._run(sqlite_queries.counts, keys)
+        rows = await self._run(_rows, "SELECT used, held FROM counters WHERE key = ?", keys)
+        return [Count(*row) if row else Count() for row in rows]
 
     async def page(
         self,
@@ -72,14 +79,30 @@ class SqliteStore:
         until: float | None = None,
         descending: bool = False,
     ) -> list[ListEntry]:
-        return await self._run(sqlite_queries.page, name, limit, after, until, descending)
+        top = math.inf if until is None else until
+        bounds: tuple[float | str, ...]
+        if after and not descending:
+            where, bounds = "(score, key) > (?, ?) AND score <= ?", (*after, top)
+        elif after and after[0] <= top:
+            where, bounds = "(score, key) < (?, ?)", after
+        else:
+            where, bounds = "score <= ?", (top,)
+        order = "DESC" if descending else "ASC"
+        select = (
+            "SELECT key, value, version, score FROM entries CROSS JOIN records USING (key) "
+            f"WHERE list = ? AND {where} ORDER BY score {order}, key {order} LIMIT ?"
+        )
+        rows = await self._run(lambda db: list(db.execute(select, (name, *bounds, max(limit, 0)))))
+        return [ListEntry(Record(*row[:3]), row[3]) for row in rows]
 
     async def size(self, name: str) -> int:
-        return await self._run(sqlite_queries.size, name)
+        [(size,)] = await self._run(_rows, "SELECT count(*) FROM entries WHERE list = ?", [name])
+        return int(size)
 
     async def commit(self, commit: Commit) -> CommitResult:
         if not commit.puts and not commit.adds:
-            return await self._run(sqlite_queries.check, commit.expect)
+            found = await self.versions(list(commit.expect))
+            return APPLIED if found == list(commit.expect.values()) else STALE
         result: asyncio.Future[CommitResult] = self._loop.create_future()
         self._waiting.append((commit, result))
         if len(self._waiting) == 1:
@@ -87,12 +110,12 @@ class SqliteStore:
         return await result
 
     async def sweep(self, now: float, limit: int) -> int:
-        return await self._run(self._remove, lambda db: sqlite_queries.sweep(db, now, limit))
+        return await self._run(self._remove, lambda db: sqlite_removal.sweep(db, now, limit))
 
     async def purge(self, prefix: str, keep: Sequence[str] = ()) -> int:
         removed = 0
         while batch := await self._run(
-            self._remove, lambda db: sqlite_queries.purge_batch(db, prefix, keep)
+            self._remove, lambda db: sqlite_removal.purge_batch(db, prefix, keep)
         ):
             removed += batch
             self._holds_purged_data = True
@@ -164,6 +187,12 @@ class SqliteStore:
     def _error_message(self, error: sqlite3.Error) -> str:
         hint = " (is the disk full?)" if _code(error) == sqlite3.SQLITE_IOERR else ""
         return f"SQLite store {self._path}: {error}{hint}"
+
+
+def _rows(db: sqlite3.Cursor, select: str, keys: Sequence[str]) -> list[Any]:
+    if len(keys) > 1:
+        db.execute("BEGIN")  # all as of one moment
+    return [db.execute(select, (key,)).fetchone() for key in keys]
 
 
 def _code(error: BaseException) -> int:

@@ -6,8 +6,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from proxy.store.folder import make_folder
-from proxy.store.format import FORMAT, check_format
-from proxy.store.protocol import StoreUnusable
+from proxy.store.protocol import FORMAT, StoreUnusable, check_format
 
 MEMORY = ":memory:"
 _APPLICATION_ID = int.from_bytes(b"MAYD")

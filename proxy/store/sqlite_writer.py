@@ -6,9 +6,8 @@ from typing import Any
 
 from msgspec import msgpack
 
-from proxy.store.format import MAX_COUNT
-from proxy.store.protocol import ABSENT, STALE, Commit, CommitResult, Count, Put
-from proxy.store.sqlite_queries import delete, unlist
+from proxy.store.protocol import ABSENT, MAX_COUNT, STALE, Commit, CommitResult, Count, Put
+from proxy.store.sqlite_removal import delete, unlist
 
 _MAX_CACHED = 8192  # rows and counters
 _MAX_REMEMBERED_COMMITS = 1024

@@ -15,9 +15,10 @@ from proxy.core.credentials import is_secret_name
 from proxy.core.effects.http import SAFE_METHODS
 from proxy.core.hashing import digest
 from proxy.core.identity import declared_identity, without_keys
+from proxy.core.json import fields_of
 from proxy.core.routes import HttpRequest, contract_effect, idempotency_key, lookup_for
 from proxy.core.routes.contracts import plain_path
-from proxy.wire.http_bodies import Body, Pairs, body_of, fields_of, in_order, pairs_in, pairs_of
+from proxy.wire.http_bodies import Body, Pairs, body_of, in_order, pairs_in, pairs_of
 
 _OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
 _OVERRIDE_FIELDS = ("_method", "_HttpMethod", "$httpMethod")  # Rails, Salesforce, Google

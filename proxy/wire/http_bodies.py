@@ -1,7 +1,6 @@
 """An HTTP tool request's body: what rules can read in it, and what makes two of them the same."""
 
 import re
-from collections.abc import Iterable
 from email.message import Message
 from hashlib import blake2b
 from typing import Any
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 
 from proxy.core.errors import BadInput, TooLarge
 from proxy.core.hashing import digest
-from proxy.core.json import canonical, parse_exact
+from proxy.core.json import canonical, fields_of, parse_exact
 from proxy.wire.codings import decode
 
 READABLE_BYTES = 4 * 1024 * 1024  # a larger body is known by its bytes alone
@@ -91,14 +90,6 @@ def pairs_in(text: str) -> Pairs:
 def in_order(pairs: Pairs) -> bytes:
     """Names are sorted. The order of one name's values may matter, and is kept."""
     return canonical([list(pair) for pair in sorted(pairs, key=lambda pair: pair[0])])
-
-
-def fields_of(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """A name given twice has a list, since servers differ on which value counts."""
-    found: dict[str, list[Any]] = {}
-    for name, value in pairs:
-        found.setdefault(name, []).append(value)
-    return {name: same[0] if len(same) == 1 else same for name, same in found.items()}
 
 
 def pairs_of(fields: dict[str, Any]) -> Pairs:

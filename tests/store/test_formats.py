@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from proxy.store.format import FORMAT
+from proxy.store.protocol import FORMAT
 from tests.store.formats.story import serving
 from tests.support.mayday import until
 from tests.support.model import Conversation

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from proxy.store.format import FORMAT
 from proxy.store.open import open_store
-from proxy.store.protocol import Add, Count, Put, Record, StoreUnusable
+from proxy.store.protocol import FORMAT, Add, Count, Put, Record, StoreUnusable
 from tests.store.commits import commit, listed
 from tests.support.redis_server import RedisServer
 

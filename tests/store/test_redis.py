@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 import pytest
 import trustme
 
-from proxy.store.format import FORMAT
 from proxy.store.open import open_store
 from proxy.store.protocol import (
     ABSENT,
+    FORMAT,
     Add,
     CommitResult,
     Count,

@@ -8,9 +8,16 @@ from contextlib import closing
 
 import pytest
 
-from proxy.store.format import FORMAT
 from proxy.store.open import open_store
-from proxy.store.protocol import Add, CommitResult, Count, Put, StoreUnavailable, StoreUnusable
+from proxy.store.protocol import (
+    FORMAT,
+    Add,
+    CommitResult,
+    Count,
+    Put,
+    StoreUnavailable,
+    StoreUnusable,
+)
 from tests.store.commits import commit, values
 
 

@@ -15,22 +15,3 @@ from proxy.core.routes.classify import (
 from proxy.core.routes.contracts import contract_effect, contract_tool_effect, idempotency_key
 from proxy.core.routes.lookups import Lookup, lookup_for, read_lookup
 from proxy.core.routes.types import HttpReply, HttpRequest, Outcome, Route
-
-__all__ = [
-    "HttpReply",
-    "HttpRequest",
-    "Lookup",
-    "Outcome",
-    "Route",
-    "classify_http",
-    "classify_mcp",
-    "classify_result",
-    "classify_transport",
-    "contract_effect",
-    "contract_tool_effect",
-    "idempotency_key",
-    "limit_wait",
-    "lookup_for",
-    "next_step",
-    "read_lookup",
-]

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from proxy.core.json import fields_of
 from proxy.core.result_data import parse_document
 
 _DATA = re.compile(rb"^data: ?(\{.*)", re.MULTILINE)
@@ -41,14 +42,12 @@ def _read_xml(body: bytes) -> Any:
 
 def _value(element: Any) -> Any:
     """Text, or a map of children in which a repeated name is a list."""
-    children: dict[str, list[Any]] = {}
-    for child in element:
-        children.setdefault(_local_name(child), []).append(_value(child))
+    children = [(_local_name(child), _value(child)) for child in element]
     if not children:
         return (element.text or "").strip()
-    if list(children) == ["i"]:  # how RFC 9457 writes an array
-        return children["i"]
-    return {name: same[0] if len(same) == 1 else same for name, same in children.items()}
+    if all(name == "i" for name, _ in children):  # how RFC 9457 writes an array
+        return [value for _, value in children]
+    return fields_of(children)
 
 
 def _local_name(element: Any) -> str:

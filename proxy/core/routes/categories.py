@@ -72,10 +72,8 @@ def verdict_of(diagnosis: Diagnosis, writes: bool, safe_because: str | None = No
         if not writes:
             explanation += ", and a request that changes nothing can be repeated"
         elif safe_because:
-            route, explanation = (
-                "wait",
-                f"{explanation}, and a repeat is safe because {safe_because}",
-            )
+            route = "wait"
+            explanation += f", and a repeat is safe because {safe_because}"
         else:
             explanation += ", and the write may have been applied"
     is_empty_read = diagnosis.category == "missing" and not writes

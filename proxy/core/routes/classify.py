@@ -17,7 +17,7 @@ from proxy.core.routes.exchange import HttpExchange, as_dict
 from proxy.core.routes.headers import by_headers
 from proxy.core.routes.problems import PROBLEM_MEDIA_TYPES, by_problem, normalize_problem
 from proxy.core.routes.protocols import by_protocol, by_result, by_rpc
-from proxy.core.routes.statuses import status_category, transport_category, was_never_sent
+from proxy.core.routes.statuses import NEVER_SENT, status_category, transport_category
 from proxy.core.routes.types import HttpReply, HttpRequest, Outcome
 
 _FAILURE_HINT = re.compile(rb'"(?:(?:ok|success)"\s*:\s*false|error")')
@@ -46,7 +46,7 @@ def classify_http(
 def classify_transport(error: str, writes: bool) -> Outcome:
     """A failure with no reply, named by its RFC 9209 token."""
     category = transport_category(error)
-    unsent = was_never_sent(error)
+    unsent = error in NEVER_SENT
     evidence = f"{error}, so nothing was sent" if unsent else error
     outcome = verdict_of(Diagnosis(category, f"The request met {evidence}", error), writes)
     outcome.timeout = error.endswith("_timeout")

@@ -36,9 +36,6 @@ class HttpExchange:
         exchange.names = [name]
         return exchange
 
-    def copy(self) -> "HttpExchange":
-        return HttpExchange(self.request, self.reply, self.contract)
-
     def use_tool_result(self, text: str, structured: Any) -> None:
         """From here on, selectors refer to the tool result that the reply carried."""
         self.reply = HttpReply(self.reply.status, self.reply.headers, text.encode(errors="replace"))

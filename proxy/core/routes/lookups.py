@@ -1,5 +1,6 @@
 """Finding out whether a write was applied, with the read that its contract declares."""
 
+import re
 from typing import Literal
 from urllib.parse import quote
 
@@ -11,6 +12,7 @@ from proxy.core.routes.exchange import HttpExchange, as_text
 from proxy.core.routes.types import HttpReply, HttpRequest
 
 MAX_VALUE = 1000
+_DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.?(?:$|[/\\;])")
 _FOUND: Conditions = {"status": [200]}
 _NOT_FOUND: Conditions = {"status": [404, 410]}
 
@@ -63,11 +65,7 @@ def _target(rule: LookupRule, exchange: HttpExchange, segments: dict[str, str]) 
         if not 0 < len(value) <= MAX_VALUE or not value.isprintable():
             return None
         # Some servers decode %2F before they resolve dots, so escaping alone would not do.
-        if not in_query and any(_is_dots(piece) for piece in value.replace("\\", "/").split("/")):
+        if not in_query and _DOT_SEGMENT.search(value):
             return None
         parts[index] = quote(value, safe="")
     return "".join(parts)
-
-
-def _is_dots(segment: str) -> bool:
-    return segment.partition(";")[0] in (".", "..")

@@ -37,15 +37,11 @@ def normalize_problem(exchange: HttpExchange) -> None:
             exchange.codes.append(list(spellings))
 
 
-def problem_type(exchange: HttpExchange) -> str | None:
-    written = exchange.media_type in PROBLEM_MEDIA_TYPES and _written_type(exchange.document)
-    return _resolved(written, exchange.request.url) if written else None
-
-
 def by_problem(exchange: HttpExchange) -> Diagnosis | None:
     if exchange.media_type not in PROBLEM_MEDIA_TYPES:
         return None
-    kind = problem_type(exchange)
+    written = _written_type(exchange.document)
+    kind = _resolved(written, exchange.request.url) if written else None
     if kind in _REGISTERED:
         name = kind.removeprefix(_IANA)
         return Diagnosis(_REGISTERED[kind], f"The problem type is {name}", name, kind)

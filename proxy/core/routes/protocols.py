@@ -100,14 +100,13 @@ def _by_tool_result(exchange: HttpExchange, result: dict[str, Any]) -> Diagnosis
 
 def _by_rpc_over_http(exchange: HttpExchange) -> Diagnosis | None:
     messages = [m for m in as_list(exchange.document) if "jsonrpc" in as_dict(m)]
-    succeeded, headers = exchange.succeeded, exchange.request.headers
-    mcp = "mcp-protocol-version" in headers or "/" in as_text(
-        as_dict(exchange.request.document).get("method")
-    )
+    request, reply = exchange.request, exchange.reply
+    method = as_text(as_dict(request.document).get("method"))
+    mcp = "mcp-protocol-version" in request.headers or "/" in method
     diagnoses, done = {}, []
     for message in messages:
         # Each message is read by itself; a single one also supplies the verdict's text.
-        own = exchange if len(messages) == 1 else exchange.copy()
+        own = exchange if len(messages) == 1 else HttpExchange(request, reply, exchange.contract)
         is_mcp = mcp or "isError" in as_dict(message.get("result"))
         diagnosis = by_rpc(own, message, is_mcp)
         if diagnosis and diagnosis.category != "ok":
@@ -122,7 +121,7 @@ def _by_rpc_over_http(exchange: HttpExchange) -> Diagnosis | None:
     worst = diagnoses[most_severe(diagnoses)]
     # Servers put a catch-all code beside a 401 or a 429; there the status says more.
     vague = worst.unmapped or worst.code in ("-32000", "-32001", "-32603")
-    return None if vague and not succeeded else worst
+    return None if vague and not exchange.succeeded else worst
 
 
 def _is_graphql(exchange: HttpExchange) -> bool:

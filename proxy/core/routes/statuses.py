@@ -38,7 +38,7 @@ _CLASSES = {2: "ok", 3: "moved", 4: "repair"}
 
 # Failures before a connection existed, so that nothing can have been sent. Any other token
 # leaves the outcome open.
-_NEVER_SENT = {
+NEVER_SENT = {
     "dns_timeout": "unavailable",
     "dns_error": "unavailable",
     "destination_unavailable": "unavailable",
@@ -61,11 +61,7 @@ def status_category(status: int, writes: bool) -> str:
     return _STATUSES.get(status) or _CLASSES.get(status // 100, "uncertain")
 
 
-def was_never_sent(error: str) -> bool:
-    return error in _NEVER_SENT
-
-
 def transport_category(error: str) -> str:
     if error == "http_response_body_size":  # the same request would get the same answer
         return "failed"
-    return _NEVER_SENT.get(error) or ("timeout" if error.endswith("_timeout") else "uncertain")
+    return NEVER_SENT.get(error) or ("timeout" if error.endswith("_timeout") else "uncertain")

@@ -15,7 +15,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from proxy.guard import Guard
-from proxy.store.format import FORMAT
+from proxy.store.protocol import FORMAT
 from tests.support.mayday import InProcess, completed, until
 from tests.support.model import Conversation, ScriptedModel, Turn
 from tests.support.redis_server import RedisServer
