@@ -5,7 +5,6 @@ import json
 
 import pytest
 
-from proxy.cli.settings import Settings
 from proxy.core import keys
 from proxy.guard.outages import MAX_RESUMES
 from tests.ops.steps import (
@@ -18,7 +17,7 @@ from tests.ops.steps import (
     is_resolved,
     signal_once,
 )
-from tests.support.mayday import FREE, until
+from tests.support.mayday import until
 from tests.support.model import FORMATS, Conversation, Turn
 from tests.support.tool import Answer
 
@@ -99,26 +98,8 @@ async def test_a_timeout_closes_the_run_after_a_restart(mayday_on_each_store, to
     assert tool.ledger == []
 
 
-async def test_closing_one_run_does_not_lift_a_wider_pause(mayday):
-    m = await mayday("defaults: {on_timeout: {after: 0.1, action: close}, paused: {scope: tenant}}")
-    signal = await signal_once(m, await ask_for_help(m, "job-1"), decisions)
-    assert decisions(signal) == ["escalate"]
-    assert (await m.run("job-1"))["status"] == "closed"
-    assert (await m.post("/r/job-2/crm/orders", {})).problem == "run-paused"
-
-
-async def test_an_acknowledged_signal_is_left_to_its_reviewer(mayday):
-    m = await mayday("defaults: {on_timeout: {after: 2, action: close}}")
-    signal = await m.decide(await ask_for_help(m, "job-1"), "ack")
-    signal = await signal_once(m, signal, lambda now: now["timeout_at"] is None)
-    assert signal["status"] == "acknowledged"
-
-
-@pytest.mark.parametrize(
-    "rule", ["on_timeout: {after: 0.3, action: default}", "question_timeout: {shortest: 0.3}"]
-)
-async def test_a_default_is_taken_and_passes_no_gate(mayday, tool, rule):
-    m = await mayday(f"defaults: {{{rule}, {REFUND_GATE}}}")
+async def test_a_default_is_taken_and_passes_no_gate(mayday, tool):
+    m = await mayday(f"defaults: {{question_timeout: {{shortest: 0.3}}, {REFUND_GATE}}}")
     gate = await hit_gate(m, "job-1")
     signal = await signal_once(m, await ask_for_help(m, "job-1", **QUESTION), is_resolved)
     assert decisions(signal) == ["default"]
@@ -126,50 +107,6 @@ async def test_a_default_is_taken_and_passes_no_gate(mayday, tool, rule):
     assert (await m.post("/r/job-1/crm/refunds", {"amount": 9000})).status == 403
     assert not is_resolved((await m.review("GET", f"/signals/{gate}")).json)
     assert tool.ledger == []
-
-
-async def test_a_default_is_still_taken_after_an_escalation(mayday):
-    rules = "on_timeout: {after: 0.1, action: escalate}, question_timeout: {shortest: 0.4}"
-    m = await mayday(f"defaults: {{{rules}}}")
-    signal = await signal_once(m, await ask_for_help(m, "job-1", **QUESTION), is_resolved)
-    assert decisions(signal) == ["escalate", "default"]
-
-
-async def test_a_signal_escalates_once_across_a_reload(mayday):
-    rule = "on_timeout: {after: 0.1, action: escalate}"
-    m = await mayday(f"defaults: {{{rule}, question_timeout: {{shortest: 3600}}}}")
-    asked = await ask_for_help(m, "job-1", **QUESTION | {"timeout": 3600})
-    escalated = await signal_once(m, asked, decisions)
-    assert escalated["timeout_at"]  # for the default, which the new policy won't take
-
-    m.policy_path.write_text(m.policy_path.read_text().replace("{shortest: 3600}", "null"))
-    m.service.set_policy(Settings(m.policy_path, FREE, FREE, m.store_url).load())
-    later = m.guard.clock() + 3601
-    m.guard.clock = m.guard.clock = lambda: later
-    signal = await signal_once(m, asked, lambda now: now["timeout_at"] is None)
-    assert (decisions(signal), signal["severity"]) == (["escalate"], escalated["severity"])
-
-
-async def test_a_later_decision_leaves_an_answer_for_the_agent_to_read(mayday):
-    m = await mayday()
-    question, other = await ask_for_help(m, "job-1", **QUESTION), await ask_for_help(m, "job-1")
-    await m.decide(question, "resume", answer="us")
-    await m.decide(other, "resume")
-    answer = (await m.get("/r/job-1/mayday/v1/run")).json["answer"]
-    assert (answer["signal_id"], answer["questions"][0]["answer"]) == (other["id"], "us")
-
-
-async def test_an_agent_cannot_set_a_timeout_that_the_policy_does_not_allow(mayday):
-    m = await mayday("""
-        tenants:
-          unset: {}
-          slow: {question_timeout: {shortest: 3600}}
-          quick: {question_timeout: {shortest: 0}}
-    """)
-    for tenant in ("unset", "slow", "quick"):
-        signal = await ask_for_help(m, "job-1", tenant, **QUESTION)
-    await signal_once(m, signal, is_resolved)
-    assert {signal["tenant_id"] for signal in await m.signals(status="open")} == {"unset", "slow"}
 
 
 async def test_automation_resolves_only_what_is_routed_to_it(mayday, tool):

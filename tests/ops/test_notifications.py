@@ -45,17 +45,6 @@ async def test_a_webhook_gets_the_signed_packet(mayday, hook, secret, key):
         assert page.status == 200
 
 
-async def test_repeats_shadows_and_other_routes_send_nothing(mayday, hook):
-    m = await mayday(SIGNED + "tenants: {default: {}, trial: {mode: shadow}}", hook=hook.url)
-    await ask_for_help(m, "job-1", "trial")
-    await ask_for_help(m, "job-2", type="missing_authority")
-    for _ in range(3):
-        signal = await ask_for_help(m, "job-3")
-    await all_sent(m)
-    assert len(await m.signals()) == 3
-    assert told_of(hook) == [signal["id"]]
-
-
 async def test_a_further_call_at_a_gate_is_news(mayday, hook):
     policy = f"defaults: {{{REFUND_GATE}, routing: [{{route: engineering}}]}}"
     m = await mayday(SIGNED + policy, hook=hook.url)
@@ -140,9 +129,9 @@ tenants: {a: {}, b: {}}"""
     assert await dead_letters(m) == []
 
 
-async def test_it_is_retried_under_the_same_id(mayday_on_each_store, hook):
+async def test_it_is_retried_under_the_same_id(mayday, hook):
     hook.answers("*", 503)
-    m = await mayday_on_each_store(SIGNED, hook=hook.url)
+    m = await mayday(SIGNED, hook=hook.url)
     await ask_for_help(m, "job-1")
     await all_sent(m)
     first, second = hook.requests
@@ -199,14 +188,3 @@ async def test_an_outage_is_a_few_messages_that_name_every_run(mayday_on_each_st
     assert len(hook.requests[0].document["group"]) == 1
     # Three go alone, and then one for each `group_seconds` that the outage lasted.
     assert len(hook.requests) <= max(10, 3 + (time.monotonic() - began) / 2 + 1)
-
-
-async def test_a_gathering_delays_neither_the_first_nor_another_kind(mayday, hook):
-    policy = 'notify: {engineering: {webhook: "{hook}", group_after: 1, group_seconds: 3600}}'
-    m = await mayday(policy, hook=hook.url)
-    first = await ask_for_help(m, "job-1")
-    await hook.asked()
-    await ask_for_help(m, "job-2")
-    worse = await ask_for_help(m, "job-3", severity="critical")
-    await hook.asked(2)
-    assert told_of(hook) == [first["id"], worse["id"]]

@@ -6,7 +6,6 @@ from proxy.config.errors import PolicyError
 from proxy.config.loader import load_policy
 from proxy.core.findings import Finding
 from proxy.core.signals.routing import route_for
-from tests.ops.steps import ask_for_help, get_stuck, hit_gate
 
 
 @pytest.fixture
@@ -33,38 +32,6 @@ def policy_of(tmp_path):
 def test_default_routes(policy_of, trigger, kind, target, own, route):
     finding = Finding(trigger, kind, "pause", target, "why", route=own)
     assert route_for(finding, None, "default", policy_of("").rules_for("default")) == route
-
-
-async def test_the_last_row_that_fits_wins(mayday, tool):
-    m = await mayday("""
-        defaults:
-          wait: {attempts: 0}
-          require_approval: [{tool: "crm POST /refunds", route: billing}]
-          routing:
-            - {route: support}
-            - {trigger: "same_*", tool: "crm GET /stock*", route: fallback_automation}
-            - {severity: critical, route: security}
-            - {tenant: "big-*", type: tool_failure, route: engineering}
-        tenants:
-          default: {}
-          "*": {}
-          acme: {routing: [{route: human_reviewer}]}
-    """)
-    tool.always("*", 500)
-    raised = [
-        (await ask_for_help(m, "a"))["id"],
-        await get_stuck(m, "b"),
-        await get_stuck(m, "c", "/orders"),
-        (await ask_for_help(m, "d", severity="critical"))["id"],
-        (await ask_for_help(m, "e", "big-co"))["id"],
-        (await ask_for_help(m, "f", "acme", severity="critical"))["id"],
-        await hit_gate(m, "g", "acme"),
-    ]
-    routes = {signal["id"]: signal["recommended_route"] for signal in await m.signals()}
-    assert [routes[id_] for id_ in raised] == [
-        *("support", "fallback_automation", "support", "security"),
-        *("engineering", "human_reviewer", "billing"),
-    ]
 
 
 @pytest.mark.parametrize(

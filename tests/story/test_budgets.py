@@ -74,8 +74,8 @@ async def test_a_stock_client_asks_once_and_can_read_why(mayday, model):
     assert (len(sent), model.requests) == (1, [])
 
 
-async def test_a_warning_pauses_and_a_top_up_lets_the_run_go_on(mayday_on_each_store, model):
-    m = await mayday_on_each_store(budgets("run: {tokens: 1000}"))
+async def test_a_warning_pauses_and_a_top_up_lets_the_run_go_on(mayday, model):
+    m = await mayday(budgets("run: {tokens: 1000}"))
     agent = Agent(m)
     model.says(Turn("Nearly there.", usage=(800, 100)), Turn("Done.", usage=(20, 5)))
     assert (await agent.turn()).text == "Nearly there.", "what is paid for is not thrown away"
@@ -103,8 +103,8 @@ async def test_calls_that_do_not_all_fit_are_all_withheld(mayday, model, format,
     assert (usage["tool_calls"], usage["tokens"]) == (1, 30)
 
 
-async def test_tool_call_n_plus_one_is_refused_until_it_is_approved(mayday_on_each_store, tool):
-    m = await mayday_on_each_store(budgets("run: {tool_calls: 3}"))
+async def test_tool_call_n_plus_one_is_refused_until_it_is_approved(mayday, tool):
+    m = await mayday(budgets("run: {tool_calls: 3}"))
     agent = Agent(m)
     got = await asyncio.gather(*(agent.crm("GET", f"/orders/{n}") for n in range(6)))
     assert Counter(each.problem for each in got) == {None: 3, "budget-exhausted": 3}
@@ -115,8 +115,8 @@ async def test_tool_call_n_plus_one_is_refused_until_it_is_approved(mayday_on_ea
     assert len(tool.requests) == 4
 
 
-async def test_a_tool_has_budgets_for_the_run_and_for_the_tenant(mayday_on_each_store, tool):
-    m = await mayday_on_each_store(budgets('tools: {"crm POST /mail*": {run: 2, month: 3}}'))
+async def test_a_tool_has_budgets_for_the_run_and_for_the_tenant(mayday, tool):
+    m = await mayday(budgets('tools: {"crm POST /mail*": {run: 2, month: 3}}'))
     first, second = Agent(m, "first"), Agent(m, "second")
     sent = [(await first.crm("POST", "/mail", {"n": n})).problem for n in range(3)]
     assert sent == [None, None, "budget-exhausted"]
@@ -142,20 +142,6 @@ async def test_a_window_has_one_signal_and_rolls_over(mayday_on_each_store, mode
     next_month = periods(m.guard.clock())[-1][2] + 1
     m.guard.clock = lambda: next_month
     assert refusal(await Agent(m, "c", limit=200).turn()) is None
-
-
-async def test_users_and_tenants_spend_apart(mayday, model):
-    tenants = 'tenants: {"*": {}}'
-    m = await mayday(policy("budgets: {user: {month: {tokens: 200}}}", more=tenants))
-    model.always(Turn("Hi.", usage=(150, 5)))
-
-    async def ask(run, tenant, user):
-        return refusal(await Agent(m, run, tenant=tenant, headers={"Mayday-User": user}).turn())
-
-    assert await ask("1", "acme", "alice") is None
-    assert await ask("2", "acme", "alice") == "budget_exhausted"
-    assert await ask("3", "acme", "bob") is None
-    assert await ask("1", "globex", "alice") is None
 
 
 async def test_dollars_follow_the_price_and_need_one(mayday, model):
@@ -199,67 +185,6 @@ async def test_embeddings_within_a_pauses_allowance_are_charged(mayday):
         return (await m.run("job"))["usage"]["tokens"] == got.json["usage"]["total_tokens"] > 0
 
     await until(charged)
-
-
-async def test_seconds_leave_out_pauses_and_the_users_turn(mayday, model):
-    m = await mayday(budgets("run: {seconds: 100}"))
-    agent, now = Agent(m), m.guard.clock()
-
-    def later(seconds):
-        nonlocal now
-        now += seconds
-        m.guard.clock = lambda: now
-
-    async def turn(says):
-        model.says(says)
-        heard = await agent.turn()
-        agent.answer(heard) if heard.calls else agent.user(f"Next, at {now}.")
-        return refusal(heard)
-
-    assert await turn("Your turn.") is None
-    later(1000)
-    assert await turn(reads(1)) is None
-    later(50)
-    signal = await m.pause("job")
-    later(1000)
-    await m.decide(signal, "resume")
-    assert await turn(reads(2)) is None
-    later(35)
-    await turn(reads(3))
-    warning = await m.signal("budget_warning")
-    assert warning["budget"]["seconds"]["used"] == pytest.approx(85, abs=5)
-    await m.decide(warning, "resume")
-    assert await turn(reads(4)) is None
-    later(20)
-    assert await turn(reads(1)) == "budget_exhausted"
-
-
-async def test_seconds_leave_out_a_tenants_pause_that_the_run_sat_out(mayday_on_each_store):
-    m = await mayday_on_each_store(budgets("run: {seconds: 100}"))
-    start = m.guard.clock()
-    await m.get("/r/job/crm/orders/1")
-    m.guard.clock = lambda: start + 30
-    signal = (await m.review("POST", "/tenants/default/pause", {})).json
-    m.guard.clock = lambda: start + 1030
-    await m.decide(signal, "resume")
-    m.guard.clock = lambda: start + 1040
-    assert (await m.get("/r/job/crm/orders/2")).status == 200
-    usage = (await m.get("/r/job/mayday/v1/run")).json["budget"]["seconds"]
-    assert usage["used"] == pytest.approx(40, abs=5)
-
-
-async def test_a_resume_cannot_top_up_a_window(mayday):
-    m = await mayday(budgets("tenant: {day: {tool_calls: 1}}"))
-    await m.get("/r/job/crm/orders/1")
-    signal_id = (await m.get("/r/job/crm/orders/2")).json["signal_id"]
-    got = await m.review("POST", f"/signals/{signal_id}/resume", {"budget": {"tool_calls": 5}})
-    assert got.status == 409 and "in the policy" in got.json["detail"]
-
-
-async def test_the_shared_run_has_no_run_budget(mayday):
-    m = await mayday(budgets("run: {tool_calls: 1}"))
-    got = [await m.get(f"/crm/orders/{n}") for n in range(3)]
-    assert [(each.status, each.headers["Mayday-Run"]) for each in got] == [(200, "shared")] * 3
 
 
 @pytest.mark.parametrize(

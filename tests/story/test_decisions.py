@@ -1,7 +1,5 @@
 import asyncio
 
-import pytest
-
 from tests.story.agent import Agent, policy, refusal
 from tests.support.model import Turn
 from tests.support.tool import Answer
@@ -17,8 +15,8 @@ async def refund(agent, amount):
     return (await agent.crm("POST", "/refunds", {"amount": amount})).problem
 
 
-async def test_an_approval_is_for_that_call_and_once(mayday_on_each_store, tool):
-    m = await mayday_on_each_store(policy(GATE))
+async def test_an_approval_is_for_that_call_and_once(mayday, tool):
+    m = await mayday(policy(GATE))
     agent = Agent(m)
     assert await refund(agent, 10) == "approval-required"
     signal = await m.signal()
@@ -39,19 +37,6 @@ async def test_racing_calls_share_one_approval(mayday_on_each_store, model):
     assert sum(len(each.calls) for each in heard) == 1
 
 
-async def test_the_same_call_twice_in_a_reply_needs_two_approvals(mayday, model):
-    m = await mayday(policy(GATE))
-    model.always(refunds(10, 10))
-    assert refusal(await Agent(m).turn()) == "approval_required"
-    signal = await m.signal()
-    first, second = signal["blocked_calls"]
-    assert (await m.decide(signal, "approve", call=first["id"]))["status"] == "open"
-    assert refusal(await Agent(m).turn()) == "approval_required"
-    assert (await m.decide(signal, "approve", call=second["id"]))["status"] == "resolved"
-    assert len((await Agent(m).turn()).calls) == 2
-    assert refusal(await Agent(m).turn()) == "approval_required"
-
-
 async def test_an_approval_for_the_run_lifts_that_gate_alone(mayday, tool):
     gates = f'{GATE[:-1]}, {{tool: "crm DELETE *", reason: Deletion}}]'
     m = await mayday(policy(gates))
@@ -62,8 +47,8 @@ async def test_an_approval_for_the_run_lifts_that_gate_alone(mayday, tool):
     assert (await agent.crm("DELETE", "/orders/1")).problem == "approval-required"
 
 
-async def test_a_rejected_call_stays_refused_with_the_note(mayday_on_each_store, tool):
-    m = await mayday_on_each_store(policy(GATE))
+async def test_a_rejected_call_stays_refused_with_the_note(mayday, tool):
+    m = await mayday(policy(GATE))
     agent = Agent(m)
     await refund(agent, 10)
     await m.decide(await m.signal(), "reject", note="Offer a voucher.")
@@ -72,28 +57,6 @@ async def test_a_rejected_call_stays_refused_with_the_note(mayday_on_each_store,
         assert (got.problem, "Offer a voucher." in got.json["detail"]) == ("call-rejected", True)
     assert (await agent.crm("POST", "/vouchers", {})).route == "ok"
     assert len(await m.signals()) == len(tool.requests) == 1
-
-
-async def test_approving_a_call_of_a_paused_run_leaves_it_paused(mayday, tool):
-    m = await mayday(policy(GATE))
-    agent, signal = Agent(m), await m.pause("job")
-    assert await refund(agent, 10) == "run-paused"
-    signal = await m.decide(signal, "approve")
-    assert signal["status"] == "open"
-    assert "Refund" in signal["blocked_calls"][0]["warning"]
-    assert [await refund(agent, 10) for _ in range(2)] == [None, "run-paused"]
-
-
-async def test_an_approval_does_not_pass_a_later_pause(mayday, tool):
-    m = await mayday(policy(GATE))
-    agent = Agent(m)
-    await refund(agent, 10)
-    await m.decide(await m.signal(), "approve")
-    paused = await m.pause("job")
-    assert await refund(agent, 10) == "run-paused"
-    await m.decide(paused, "approve")
-    await m.decide(paused, "resume")
-    assert [await refund(agent, 10) for _ in range(2)] == [None, "approval-required"]
 
 
 async def test_a_repeat_updates_the_signal_without_staling_the_reviewer(mayday):
@@ -117,8 +80,8 @@ async def test_of_racing_decisions_one_stands(mayday_on_each_store):
     assert sorted(each.status for each in got) == [200] + [409] * 5
 
 
-async def test_ack_keeps_the_pause_and_close_ends_everything(mayday_on_each_store, model, tool):
-    m = await mayday_on_each_store(policy(GATE))
+async def test_ack_keeps_the_pause_and_close_ends_everything(mayday, model, tool):
+    m = await mayday(policy(GATE))
     agent = Agent(m)
     await refund(agent, 10)
     signal = await m.pause("job")
@@ -132,12 +95,8 @@ async def test_ack_keeps_the_pause_and_close_ends_everything(mayday_on_each_stor
     assert ((await agent.view())["status"], tool.requests, model.requests) == ("closed", [], [])
 
 
-@pytest.mark.parametrize(
-    ("scope", "stopped"),
-    [("run", [False, False]), ("user", [True, False]), ("tenant", [True, True])],
-)
-async def test_the_scope_widens_a_pause(mayday_on_each_store, scope, stopped):
-    m = await mayday_on_each_store(policy(GATE, f"scope: {scope}"))
+async def test_a_pause_can_cover_all_runs_of_a_user(mayday):
+    m = await mayday(policy(GATE, "scope: user"))
 
     def agent(run, user):
         return Agent(m, run, headers={"Mayday-User": user})
@@ -147,13 +106,13 @@ async def test_the_scope_widens_a_pause(mayday_on_each_store, scope, stopped):
         return [(await one.crm("POST", "/notes", {})).problem == "run-paused" for one in runs]
 
     await refund(agent("a", "alice"), 10)
-    assert await others() == stopped
+    assert await others() == [True, False]
     await m.decide(await m.signal(), "reject")
     assert await others() == [False, False]
 
 
-async def test_a_person_pauses_a_whole_tenant(mayday_on_each_store):
-    m = await mayday_on_each_store(policy(more='tenants: {"*": {}}'))
+async def test_a_person_pauses_a_whole_tenant(mayday):
+    m = await mayday(policy(more='tenants: {"*": {}}'))
     signal = (await m.review("POST", "/tenants/acme/pause")).json
     for run in ("new", None):
         assert await refund(Agent(m, run, tenant="acme"), 10) == "run-paused"

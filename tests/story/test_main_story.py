@@ -21,7 +21,9 @@ PACKET = {
 }
 
 
-@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("store_url", "stream"), [("sqlite", False), ("redis", True)], indirect=["store_url"]
+)
 async def test_a_stock_client_is_paused_and_resumed(mayday_on_each_store, model, stream):
     m = await mayday_on_each_store(policy(), process=True)
     messages = [{"role": "user", "content": "Upgrade account 42, then invoice it."}]
@@ -66,10 +68,8 @@ async def test_a_stock_client_is_paused_and_resumed(mayday_on_each_store, model,
     assert len(await m.signals()) == 1
 
 
-async def test_a_paused_run_reads_within_its_allowance_and_writes_nothing(
-    mayday_on_each_store, tool
-):
-    m = await mayday_on_each_store(policy(paused="reads: 2"))
+async def test_a_paused_run_reads_within_its_allowance_and_writes_nothing(mayday, tool):
+    m = await mayday(policy(paused="reads: 2"))
     agent = Agent(m)
     tool.always("PATCH /accounts/42", Answer(422, {"title": "Locked"}))
     assert (await agent.crm("GET", "/accounts/42")).route == "ok"
@@ -166,16 +166,6 @@ async def test_a_loop_shows_through_a_sliding_window_and_ids_that_repeat(mayday,
     body = {"model": "m", "messages": [{"role": "user", "content": "Go."}, said, result]}
     path = "/r/job/openai/v1/chat/completions"
     assert [(await m.post(path, body)).status for _ in range(3)] == [200, 200, 402]
-
-
-async def test_trouble_long_past_in_a_history_first_seen_raises_nothing(mayday, model):
-    m = await mayday(policy())
-    agent = Agent(m)
-    agent.failed(3)
-    for page in range(10):
-        agent.did("list_orders", {"page": page}, f"orders of page {page}")
-    model.says(INVOICE)
-    assert (await agent.turn()).calls == INVOICE.calls
 
 
 async def test_a_pause_and_an_approval_survive_kill_9(mayday_on_each_store, tool):

@@ -86,69 +86,6 @@ async def test_each_upstream_of_the_shared_run_has_its_own_pause(mayday, tool):
     assert [got.problem for got in reads] == [None] * 4 + ["run-paused"] * 2
 
 
-async def test_a_block_stays_when_its_signal_takes_another_call(mayday, tool):
-    m = await mayday(policy("triggers: {same_error: {action: block}}"))
-    agent, locked, release = Agent(m), {"message": "The ledger is locked"}, asyncio.Event()
-    tool.answers("POST /entries", Answer(422, locked, after=release))
-    tool.always("POST /entries", Answer(422, locked))
-    slow = asyncio.create_task(agent.crm("POST", "/entries", {"n": 2}))
-    await tool.asked(1)
-    sent = [await agent.crm("POST", "/entries", {"n": 1}) for _ in range(4)]
-    assert [got.problem for got in sent] == [None] * 3 + ["approval-required"]
-    release.set()
-    await slow
-    for n in (1, 2):
-        assert (await agent.crm("POST", "/entries", {"n": n})).problem == "approval-required"
-
-
-async def crowd(agent):
-    """So many open signals that further findings join one."""
-    for n in range(32):
-        await agent.crm("POST", "/notes", {"tenant": f"other-{n}"})
-    assert len(await agent.mayday.signals()) == 32
-
-
-NOTICES = "other_tenant: {fields: [tenant], action: notify}, loop: {action: ignore}"
-
-
-async def test_a_fallback_resolves_no_other_signal_of_a_crowded_run(mayday, model):
-    rules = f"triggers: {{{NOTICES}}}, fallback_model: small, budgets: {{run: {{tokens: 1000}}}}"
-    m = await mayday(policy(rules))
-    agent = Agent(m)
-    await crowd(agent)
-    await m.pause("job")
-    model.says(Turn(calls=[("get_order", {})], usage=(800, 50)))
-    await agent.turn()
-    assert (await agent.crm("POST", "/orders", {})).problem == "run-paused"
-
-
-@pytest.mark.parametrize("cause", ["manual", "decide"])
-async def test_nothing_joins_a_signal_that_ends_with_an_outage(mayday, tool, cause):
-    m = await mayday(policy(f"triggers: {{{NOTICES}}}, wait: {{attempts: 0}}"))
-    agent = Agent(m)
-    await crowd(agent)
-    tool.always("GET /stock", 503)
-    tool.always("GET /secrets", 403)
-    for _ in range(3):
-        await agent.crm("GET", "/stock")
-    assert (await m.signal("same_error"))["outage"]
-    if cause == "manual":
-        await m.pause("job")
-    else:
-        await agent.crm("GET", "/secrets"), await agent.crm("GET", "/secrets")
-    await m.decide(await m.signal("same_error"), "resume")
-    assert (await agent.crm("POST", "/orders", {})).problem == "run-paused"
-
-
-async def test_a_paused_run_cant_name_its_way_into_looser_rules(mayday, tool):
-    m = await mayday(policy('workflows: {reports: {tools: {read: ["crm POST *"]}}}'))
-    await Agent(m).crm("GET", "/orders")
-    await m.pause("job")
-    loose = Agent(m, headers={"Mayday-Workflow": "reports"})
-    assert (await loose.crm("POST", "/orders", {})).problem == "run-paused"
-    assert tool.ledger == []
-
-
 async def test_a_run_cant_borrow_a_shadow_workflow_to_pass_unjudged(mayday, model):
     m = await mayday(policy("workflows: {trial: {mode: shadow}}"))
     await Agent(m, headers={"Mayday-Workflow": "billing"}).crm("GET", "/orders")

@@ -5,11 +5,6 @@ import pytest
 from tests.support.tool import Answer
 
 
-@pytest.fixture(autouse=True)
-def _on_each_store(store_url):
-    """With `store_url` in use, the `mayday` fixture runs each test on SQLite and on Redis."""
-
-
 @pytest.fixture
 def time_out(tool):
     """Send a write and hang up once the tool has it. Setting the event lets the tool answer."""

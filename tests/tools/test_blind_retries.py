@@ -92,7 +92,7 @@ class Trial:
     ids=["no lookup", "a lookup"],
     indirect=["store_url"],
 )
-async def test_no_write_is_made_twice(mayday, tool, lookups):
+async def test_no_write_is_made_twice(mayday, store_url, tool, lookups):
     written_alone, copies_alone = await Trial(tool).run()
     trial = Trial(tool, await mayday(POLICY, process=True, lookups=lookups))
     written, copies = await trial.run()

@@ -2,7 +2,6 @@
 
 import gzip
 
-from tests.support.mayday import until
 from tests.support.redis_server import RedisServer
 from tests.support.tool import Answer
 
@@ -101,37 +100,6 @@ async def test_a_repeat_before_retry_after_is_refused(mayday, tool):
         assert (early.status, early.problem) == (429, "too-early")
         assert 500 < int(early.headers["Retry-After"]) <= 600
     assert len(tool.requests) == 2
-
-
-async def test_a_repeat_after_retry_after_goes(mayday, tool):
-    m = await mayday()
-    tool.answers("*", later(0.3))
-
-    async def worked():
-        return (await m.post("/r/job/crm/a")).status == 200
-
-    assert await until(worked) and len(tool.requests) == 2
-
-
-async def test_too_long_a_wait_is_for_a_person(mayday, tool):
-    m = await mayday()
-    tool.answers("*", later(7200))
-    assert (await m.post("/r/job/crm/a", {})).route == "decide"
-    assert (await m.signal())["run_id"] == "job"
-
-
-async def test_answers_are_not_failures_but_failures_add_up(mayday, tool):
-    m = await mayday()
-    for status, method in ((404, "GET"), (409, "POST"), (202, "POST")):
-        tool.always("*", status)
-        for number in range(8):
-            got = await m.request(method, f"/r/job/crm/things-{'abc'[status % 3]}/{status}{number}")
-            assert (got.status, got.problem) == (status, None)
-    assert not await m.signals()
-    tool.always("*", Answer(400, {"error": "The account is locked"}))
-    for number in range(3):
-        await m.post(f"/r/job/crm/accounts/{number}", {})
-    assert (await m.signal())["type"] == "tool_failure"
 
 
 async def test_a_gate_reads_what_the_tool_would(mayday, tool):

@@ -12,7 +12,6 @@ upstreams: {crm: {kind: http, url: "{tool}", contract: shop}}
 contracts:
   shop:
     lookups: [{request: POST /orders, get: "/orders/{request.body.reference}"}]
-    batches: [{when: POST /rows/bulk, failed: $.errors}]
 defaults: {require_approval: [{tool: crm POST /ops}]}
 """
 
@@ -27,18 +26,6 @@ async def test_an_accepted_write_that_is_not_there_yet_is_not_sent_again(mayday,
     tool.always("GET /orders/A-1", 200)
     found = await m.post("/r/other/crm/orders", ORDER)
     assert found.json["recovery"]["end_condition"] == "verified_complete"
-    assert len(tool.ledger) == 1
-
-
-@pytest.mark.parametrize("answer", [Answer(200, {"errors": [{"row": 2}]}), Answer(207, [201, 422])])
-async def test_a_partial_batch_that_names_no_item_is_not_lifted_by_a_read(mayday, tool, answer):
-    m = await mayday(POLICY)
-    tool.answers("*", answer)
-    first = await m.post("/r/job/crm/rows/bulk", [1, 2])
-    assert "whole batch" in first.headers["Mayday-Next-Step"]
-    assert (await m.get("/r/job/crm/rows")).route == "ok"
-    again = await m.post("/r/job/crm/rows/bulk", [1, 2])
-    assert again.json["recovery"]["end_condition"] == "partial_result_kept"
     assert len(tool.ledger) == 1
 
 

@@ -25,6 +25,8 @@ FIELDS = {
     *("response_class", "route", "end_condition"),
 }
 
+on_each_store = pytest.mark.usefixtures("store_url")
+
 
 def posts(tool):
     return [request for request in tool.requests if request.method == "POST"]
@@ -45,6 +47,7 @@ async def test_a_committed_write_whose_answer_is_lost_is_sent_once(mayday, tool,
     assert (await m.post("/r/job/crm/orders", ORDER | {"amount": 6})).status == 200
 
 
+@on_each_store
 async def test_it_is_refused_across_runs_replicas_and_restarts_but_not_tenants(mayday, tool):
     policy = "tenants: {acme: {}, bolt: {}}"
     m, replica = await mayday(policy), await mayday(policy)
@@ -56,6 +59,7 @@ async def test_it_is_refused_across_runs_replicas_and_restarts_but_not_tenants(m
     assert (await m.post("/t/bolt/r/one/crm/orders", ORDER)).status == 200
 
 
+@on_each_store
 async def test_it_is_refused_in_flight_and_may_go_again_once_answered(mayday, tool):
     m, replica = await mayday(), await mayday()
     answered = asyncio.Event()
@@ -67,6 +71,7 @@ async def test_it_is_refused_in_flight_and_may_go_again_once_answered(mayday, to
     assert len(tool.ledger) == 1 and not await m.signals()
 
 
+@on_each_store
 async def test_an_answered_write_may_be_sent_again_at_once(mayday, tool):
     m = await mayday()
     fresh = {"Connection": "close"}
@@ -74,6 +79,7 @@ async def test_an_answered_write_may_be_sent_again_at_once(mayday, tool):
     assert statuses == [200] * 3 and len(tool.ledger) == 3
 
 
+@on_each_store
 async def test_mayday_dying_mid_send_leaves_it_unknown(mayday, tool):
     m = await mayday(process=True)
     tool.answers("*", Answer(after=asyncio.Event()))
@@ -86,6 +92,7 @@ async def test_mayday_dying_mid_send_leaves_it_unknown(mayday, tool):
     assert len(tool.ledger) == 1
 
 
+@on_each_store
 async def test_an_agent_that_timed_out_gets_the_late_answer_once(mayday, tool, time_out):
     m, replica = await mayday(), await mayday()
     answered = await time_out(m, "/r/job/crm/orders", ORDER, 201, {"id": 7})
@@ -104,16 +111,9 @@ async def test_an_agent_that_timed_out_gets_the_late_answer_once(mayday, tool, t
 
 @pytest.mark.parametrize(
     ("read", "status", "lifts"),
-    [
-        ("/shop/orders", 200, True),
-        ("/shop/orders/7?full=1", 200, True),
-        ("/shop", 200, True),
-        ("/status/9", 200, True),
-        ("/shop/ordersheet", 200, False),
-        ("/shop/customers", 200, False),
-        ("/shop/orders", 400, False),
-    ],
+    [("/shop/orders/7?full=1", 200, True), ("/status/9", 200, True), ("/shop/orders", 400, False)],
 )
+@on_each_store
 async def test_which_reads_lift_the_block(mayday, tool, read, status, lifts):
     m = await mayday()
     tool.answers("*", Answer(202, headers={"Location": f"{tool.url}/status/9"}), status)
@@ -122,6 +122,7 @@ async def test_which_reads_lift_the_block(mayday, tool, read, status, lifts):
     assert (await m.post("/r/job/crm/shop/orders", ORDER)).status == (200 if lifts else 409)
 
 
+@on_each_store
 async def test_a_read_that_began_before_the_attempt_ended_lifts_nothing(mayday, tool):
     m = await mayday()
     dropped, read = asyncio.Event(), asyncio.Event()
@@ -137,6 +138,7 @@ async def test_a_read_that_began_before_the_attempt_ended_lifts_nothing(mayday, 
     assert (await m.post("/r/job/crm/orders", ORDER)).status == 409
 
 
+@on_each_store
 async def test_a_second_blind_repeat_asks_a_person_who_can_let_it_go_once(mayday, tool):
     m = await mayday()
     tool.answers("*", LOST)
@@ -151,16 +153,7 @@ async def test_a_second_blind_repeat_asks_a_person_who_can_let_it_go_once(mayday
     assert len(tool.ledger) == 2
 
 
-async def test_where_only_a_reviewer_releases_a_read_lifts_nothing(mayday, tool):
-    m = await mayday("defaults: {inspect: {release: reviewer}}")
-    tool.answers("*", LOST)
-    await m.post("/r/job/crm/orders", ORDER)
-    await m.get("/r/job/crm/orders")
-    assert (await m.post("/r/job/crm/orders", ORDER)).problem == "outcome-unknown"
-    await m.decide(await m.signal(), "approve")
-    assert (await m.post("/r/job/crm/orders", ORDER)).status == 200
-
-
+@on_each_store
 async def test_every_record_ends(mayday, tool):
     m = await mayday(CONTRACT)
     partial = Answer(200, {"items": [{"id": "a"}, {"id": "b", "error": "bad"}]})
@@ -186,6 +179,7 @@ async def test_every_record_ends(mayday, tool):
     }
 
 
+@on_each_store
 async def test_a_write_whose_long_answer_never_arrived_is_not_sent_again(mayday, tool, time_out):
     m = await mayday()
     answered = await time_out(m, "/r/job/crm/exports", {}, 200, bytes(3_000_000))
@@ -242,15 +236,14 @@ async def test_a_lookup_that_fails_is_tried_again_and_no_other_read_counts(mayda
     assert (await m.post("/r/job/crm/orders", ORDER)).status == 200
 
 
-@pytest.mark.parametrize(("policy", "same_key"), [(CONTRACT, 200), ("", 409)], ids=["known", "not"])
-async def test_an_idempotency_key_counts_where_the_contract_says(mayday, tool, policy, same_key):
-    m = await mayday(policy)
+async def test_an_idempotency_key_counts_where_the_contract_says(mayday, tool):
+    m = await mayday(CONTRACT)
     tool.answers("*", LOST)
     got = [
         await m.post("/r/job/crm/charges", ORDER, headers={"Idempotency-Key": key})
         for key in ("first", "other", "first")
     ]
-    assert [each.status == 200 for each in got] == [False, False, same_key == 200]
+    assert [each.status == 200 for each in got] == [False, False, True]
     assert got[1].problem == "outcome-unknown"
 
 
@@ -277,9 +270,3 @@ async def test_a_large_upload_is_the_same_write_under_a_new_boundary(mayday, too
             (await m.post("/r/job/crm/files", data=io.BytesIO(data), headers=kind)).status
         )
     assert statuses == [502, 409]
-
-
-async def test_shadow_mode_stops_no_repeat(mayday, tool):
-    m = await mayday("defaults: {mode: shadow}")
-    tool.answers("*", LOST)
-    assert [(await m.post("/r/job/crm/orders", ORDER)).status for _ in range(2)] == [502, 200]

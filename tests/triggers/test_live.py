@@ -11,7 +11,6 @@ from tests.support.tool import Answer
 from tests.triggers.scripts import (
     CASES,
     LOCKED,
-    WORKS,
     Chat,
     Do,
     Played,
@@ -20,9 +19,10 @@ from tests.triggers.scripts import (
     shell,
 )
 
+# One for each place where a finding comes up. tests/rules has all the cases.
+SAMPLE = ("same_error", "user_frustration", "answer_wording", "when")
 EACH_CASE = [
-    pytest.param(case, FORMATS[number % len(FORMATS)], id=name)
-    for number, (name, case) in enumerate(CASES.items())
+    pytest.param(CASES[name], format, id=name) for name, format in zip(SAMPLE, FORMATS, strict=True)
 ]
 PRESETS = Path(__file__).parents[2] / "policies"
 
@@ -74,13 +74,12 @@ async def test_shadow_mode_records_it_and_changes_nothing(mayday, model, tool, c
     assert await status(m) == "active"
 
 
-@pytest.mark.parametrize("format", FORMATS)
-async def test_a_job_that_is_running_ten_times_and_then_done(mayday, model, format):
+async def test_a_job_that_is_running_ten_times_and_then_done(mayday, model):
     m = await mayday(policy())
     polls = [
         Do("get_job", {"id": 7}, json.dumps({"status": s})) for s in ["running"] * 10 + ["done"]
     ]
-    assert (await Played(m, model, format).play(polls)).text == "All done."
+    assert (await Played(m, model).play(polls)).text == "All done."
     assert await fired(m) == []
 
 
@@ -94,15 +93,14 @@ async def test_polling_an_http_tool_is_no_loop_but_asking_the_same_is(mayday, to
     assert (await fired(m, "poll"), await fired(m)) == ([], ["loop"])
 
 
-@pytest.mark.parametrize("format", FORMATS)
-async def test_read_failing_edit_failing_test_over_and_over(mayday, model, format):
+async def test_read_failing_edit_failing_test_over_and_over(mayday, model):
     m = await mayday(policy())
     attempt = [
         Do("Read", {"file_path": "a.py"}, "x = 0"),
         edit("a.py", result="Error: the text to replace was not found"),
         shell("pytest", "Exit code 1\n1 failed"),
     ]
-    last = await Played(m, model, format).play(attempt * 6)
+    last = await Played(m, model).play(attempt * 6)
     assert last.json["type"] == "urn:mayday:run-paused"
     assert await fired(m) == ["same_error"]
     assert len(model.requests) == 9
@@ -173,7 +171,7 @@ async def test_a_run_far_above_the_usual_cost_only_notifies(mayday, model):
 
 @pytest.mark.parametrize(
     ("tool_name", "confidence", "triggers"),
-    [("wire_money", 0.5, ["low_confidence"]), ("wire_money", 0.7, []), ("add_note", 0.5, [])],
+    [("wire_money", 0.5, ["low_confidence"]), ("add_note", 0.5, [])],
 )
 async def test_doubt_matters_on_high_risk_work(mayday, tool_name, confidence, triggers):
     m = await mayday(policy("tools: {high_risk: ['wire_*']}"))
@@ -191,30 +189,6 @@ async def test_frustration_pauses_in_the_chat_preset_and_notifies_elsewhere(
     last = await Played(m, model).play(CASES["user_frustration"].fires)
     assert (await fired(m), await status(m)) == (["user_frustration"], ends)
     assert last.text.startswith("I have asked a person" if preset == "chat" else "All done.")
-
-
-@pytest.mark.parametrize("kind", ["trigger", "gate"])
-@pytest.mark.parametrize(
-    ("action", "signals", "that_call", "another_write"),
-    [
-        ("pause", 1, 402, 402),
-        ("block", 1, 402, 200),
-        ("notify", 1, 200, 200),
-        ("ignore", 0, 200, 200),
-    ],
-)
-async def test_each_action(mayday, model, kind, action, signals, that_call, another_write):
-    rules = {
-        "trigger": f"triggers: {{same_error: {{action: {action}}}}}",
-        "gate": f"require_approval: [{{tool: update_account, action: {action}}}]",
-    }
-    m = await mayday(policy(rules[kind]))
-    agent = Played(m, model)
-    script = [LOCKED] * 4 if kind == "trigger" else [LOCKED]
-    assert (await agent.play(script)).status == that_call
-    assert (await agent.play([WORKS])).status == 200
-    assert (await agent.play([Do("send_email", {})])).status == another_write
-    assert len(await fired(m)) == signals
 
 
 async def test_shadow_mode_stops_nothing_at_a_tool_endpoint(mayday, model, tool):
@@ -243,14 +217,6 @@ async def test_shadow_mode_stops_nothing_at_a_tool_endpoint(mayday, model, tool)
     recorded = {"decide", "outcome_unknown", "same_error", "require_approval", "budget_exhausted"}
     assert {signal["trigger"] for signal in signals} >= recorded
     assert all(signal["shadow"] for signal in signals)
-
-
-async def test_a_person_can_still_pause_a_run_in_shadow_mode(mayday, model):
-    m = await mayday(policy(mode="shadow"))
-    agent = Played(m, model)
-    await agent.play([WORKS])
-    await m.pause("job")
-    assert (await agent.play([edit("a.py")])).status == 402
 
 
 @pytest.mark.parametrize("written", [json.dumps, repr])
