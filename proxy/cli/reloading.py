@@ -2,6 +2,7 @@
 
 import logging
 import time
+from operator import attrgetter
 
 from proxy.cli.settings import Settings
 from proxy.config.errors import PolicyError
@@ -10,6 +11,7 @@ from proxy.core.redaction import remember_secrets
 
 WATCH_SECONDS = 1
 SETTLE_SECONDS = 0.2
+_RESTART_ONLY = attrgetter("listen", "admin.listen", "store", "tokenizer")
 
 log = logging.getLogger(__name__)
 
@@ -47,10 +49,6 @@ class Reloader:
         path = self._settings.path
         if path and not (self._settings.contents().get(path) or b"").strip():
             return f"{path} is empty"
-        if _restart_only_settings(policy) != _restart_only_settings(self.policy):
+        if _RESTART_ONLY(policy) != _RESTART_ONLY(self.policy):
             return "a change to listen, admin.listen, store or tokenizer needs a restart"
         return None
-
-
-def _restart_only_settings(policy: Policy) -> tuple[str, ...]:
-    return policy.listen, policy.admin.listen, policy.store, policy.tokenizer

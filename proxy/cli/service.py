@@ -41,7 +41,7 @@ class Service:
         self._missed_deadline = False
 
     async def start(self) -> Self:
-        """Raises CantListen or StoreUnusable, with nothing left open."""
+        """Raises ListenError or StoreUnusable, with nothing left open."""
         async with AsyncExitStack() as stack:
             sockets = self._sockets or bind(self.policy, self._only)
             stack.callback(sockets.close)

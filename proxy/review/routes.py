@@ -15,6 +15,7 @@ from proxy.review.access import Access
 
 # It gives a response, or a value to send as JSON.
 Handler = Callable[["ReviewerRequest"], Awaitable[Any]]
+Decorator = Callable[[Handler], Handler]
 
 
 class Input(BaseModel):
@@ -64,7 +65,7 @@ class Route:
 
 
 class Routes(list[Route]):
-    def api(self, method: str, path: str, **options: Any) -> Callable[[Handler], Handler]:
+    def api(self, method: str, path: str, **options: Any) -> Decorator:
         """Refusals are problem documents, and the OpenAPI description lists it."""
 
         def add(handler: Handler) -> Handler:
@@ -73,9 +74,7 @@ class Routes(list[Route]):
 
         return add
 
-    def page(
-        self, path: str, *, method: str = "GET", nav: str | None = None
-    ) -> Callable[[Handler], Handler]:
+    def page(self, path: str, *, method: str = "GET", nav: str | None = None) -> Decorator:
         """Refusals are pages, and a POST must carry the session's `csrf` field."""
         return self.api(method, path, is_page=True, nav=nav)
 

@@ -43,7 +43,7 @@ class ReviewService:
         if not policy.admin.reviewers:
             self.generated_token = load_or_generate_token(policy.store)
             remember_secrets([self.generated_token])
-        self._cached_auth = Authenticator(policy, self.generated_token)
+        self._auth = Authenticator(policy, self.generated_token)
         runner = web.AppRunner(self._app())
         await runner.setup()
         self._server = cast(web.Server, runner.server)
@@ -55,12 +55,6 @@ class ReviewService:
         self._listener.close()
         self._draining = True
         await drain(self._server, self._in_flight, seconds)
-
-    @property
-    def _auth(self) -> Authenticator:
-        if self._cached_auth.policy is not self._guard.policy:
-            self._cached_auth.set_policy(self._guard.policy)
-        return self._cached_auth
 
     def _app(self) -> web.Application:
         app = web.Application(middlewares=[self._middleware], client_max_size=MAX_BODY_BYTES)
@@ -78,6 +72,8 @@ class ReviewService:
     async def _middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         self._in_flight.add(task := cast("asyncio.Task[Any]", asyncio.current_task()))
         try:
+            if self._auth.policy is not self._guard.policy:
+                self._auth.set_policy(self._guard.policy)
             if request.path not in PROBES:
                 if self._draining:
                     raise Refusal("shutting-down", "Mayday is stopping.", retry_after=1)

@@ -29,15 +29,7 @@ FIRST_BACKOFF_SECONDS = 0.2
 LOOKUP_SECONDS = 10
 
 # They belong to the write, and would change what a read of its outcome answers.
-_WRITE_HEADERS = (
-    "content-",
-    "if-",
-    "idempotency-",
-    "x-http-method",
-    "x-method-",
-    "range",
-    "prefer",
-)
+_WRITE_ONLY = ("content-", "if-", "idempotency-", "x-http-method", "x-method-", "range", "prefer")
 
 
 @dataclass(slots=True)
@@ -102,7 +94,7 @@ async def send_read(
 async def look_up(ctx: RequestContext, lookup: Lookup) -> LookupResult:
     headers = ctx.headers.copy()
     for name in ctx.headers:
-        if name.lower().startswith(_WRITE_HEADERS):
+        if name.lower().startswith(_WRITE_ONLY):
             headers.popall(name, None)
     headers["Cache-Control"] = "no-cache"
     path, _, query = lookup.target.partition("?")

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -26,12 +27,11 @@ from proxy.wire.json_access import dump
 
 async def handle_mcp(ctx: RequestContext) -> web.StreamResponse:
     body = await ctx.body()
+    admit = partial(ctx.guard.admit_mcp_message, ctx.caller, ctx.target.name)
     if ctx.method != "POST" and not body:
         _check_method(ctx)
         is_ending = ctx.method == "DELETE" or McpExchange.resumed_by(ctx) is not None
-        fields = await ctx.guard.admit_mcp_message(
-            ctx.caller, ctx.target.name, even_closed=is_ending
-        )
+        fields = await admit(even_closed=is_ending)
         return await _pass(ctx, body, fields, None)
     try:
         await ctx.reserve_parse_memory(content := await ctx.content())
@@ -46,9 +46,7 @@ async def handle_mcp(ctx: RequestContext) -> web.StreamResponse:
     if methods != {"tools/call"}:
         try:
             is_ending = all(map(mcp.is_ending, posted.messages))
-            fields = await ctx.guard.admit_mcp_message(
-                ctx.caller, ctx.target.name, even_closed=is_ending
-            )
+            fields = await admit(even_closed=is_ending)
         except Refusal as refusal:
             closed = refusal.with_traceback(None)
     if not (closed or methods & {"tools/call", "tools/list"}):

@@ -158,9 +158,9 @@ class McpExchange:
         await asyncio.gather(*(call.close() for call in self.calls.values() if not call.is_over))
 
     async def _learn_tools(self, tools: Any) -> None:
+        ctx = self._ctx
         if isinstance(tools, list):
             with suppress(StoreUnavailable):  # until the next list, its names will have to do
-                ctx = self._ctx
                 await ctx.guard.learn_tools(ctx.caller.tenant, ctx.target.name, tools)
 
 

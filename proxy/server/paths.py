@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -18,6 +18,8 @@ _DOTS = re.compile(r"(?:^|[/\\])\.\.?(?:$|[/\\;?#\0])")
 _IGNORED = re.compile(r"[\s+]")
 _ODD_ESCAPE = re.compile(r"%u([0-9a-f]{4})", re.IGNORECASE)
 _OVERLONG = re.compile(r"%c[01]%|%e0%[89]|%f0%8", re.IGNORECASE)
+
+_decoded = partial(unquote, errors="surrogateescape")
 
 
 class Address(NamedTuple):
@@ -55,10 +57,6 @@ def checked_id(value: str, what: str) -> str:
             "at either end."
         )
     return value
-
-
-def _decoded(text: str) -> str:
-    return unquote(text, errors="surrogateescape")
 
 
 def _check_stays_below(path: str) -> None:

@@ -23,13 +23,7 @@ from proxy.wire.http_bodies import Body, Pairs, body_of, in_order, pairs_in, pai
 _OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
 _OVERRIDE_FIELDS = ("_method", "_HttpMethod", "$httpMethod")  # Rails, Salesforce, Google
 # These say what a request does, or to what, so they count among its arguments.
-_ARGUMENT_HEADERS = (
-    "x-amz-target",
-    "x-amz-copy-source",
-    "soapaction",
-    "destination",
-    "stripe-account",
-)
+_ARG_HEADERS = ("x-amz-target", "x-amz-copy-source", "soapaction", "destination", "stripe-account")
 _CREDENTIAL = re.compile(
     r"authorization|cookie|api[-_]?key|(?:^|[-_])(?:token|secret)$|^key$|^x-functions-key$"
 )
@@ -76,7 +70,7 @@ def read_request(
     if method not in SAFE_METHODS:  # the server may ignore an override
         names.append(f"{upstream} {method} {path}")
     name, *aliases = dict.fromkeys(names)
-    given = pairs + [(field, headers[field]) for field in _ARGUMENT_HEADERS if field in headers]
+    given = pairs + [(field, headers[field]) for field in _ARG_HEADERS if field in headers]
     fingerprint = digest(in_order(given), body.identity)
     # GraphQL is read from one object, and here its query would stand beside another body.
     split = "query" in http.query and not isinstance(body.document, dict | None)
@@ -109,9 +103,7 @@ def _same_write(contract: Contract | None, given: Pairs, body: Body) -> str | No
     """None where every argument counts."""
     query = fields_of(given)
     if declared := declared_identity(contract, query, body.fields):
-        scope = [
-            one for one in given if one[0] in _ARGUMENT_HEADERS or _SCOPE.fullmatch(one[0].lower())
-        ]
+        scope = [one for one in given if one[0] in _ARG_HEADERS or _SCOPE.fullmatch(one[0].lower())]
         return digest(in_order(scope), declared)
     kept_query = without_keys(query, contract, "request.query")
     if (kept := without_keys(body.fields, contract)) != body.fields:
@@ -161,9 +153,7 @@ def _without_ids(path: str) -> str:
 def credentials_of(headers: Mapping[str, str], pairs: Pairs) -> str:
     """The one digest of "the same credentials". Late answers are stored sealed under it."""
     fields = (*headers.items(), *pairs)
-    return digest(
-        *sorted(f"{name}={value}" for name, value in fields if _holds_credential(name, value))
-    )
+    return digest(*sorted(f"{name}={value}" for name, value in fields if _has_secret(name, value)))
 
 
 def secrets_in(headers: Iterable[tuple[str, str]], query: str) -> list[str]:
@@ -173,7 +163,7 @@ def secrets_in(headers: Iterable[tuple[str, str]], query: str) -> list[str]:
         fields += pairs_in(query) + (pairs_in(query.replace("+", "%2B")) if "+" in query else [])
     secrets, cookies = [], []
     for name, value in fields:
-        if not _holds_credential(name, value):
+        if not _has_secret(name, value):
             continue
         if (name := name.lower()) == "cookie":
             cookies += [one.partition("=")[2].strip('" ') for one in value.split(";")]
@@ -198,20 +188,16 @@ def _basic_parts(authorization: str) -> list[str]:
 def lookup_query(query: str, of: str) -> str:
     """`query`, and what it lacks of the credentials and the scope in the write's query `of`."""
     own = {name for name, _ in pairs_in(query)}
-    lent = [
-        pair
-        for pair in pairs_in(of)
-        if _is_copied_to_lookup(pair[0].lower()) and pair[0] not in own
-    ]
+    lent = [pair for pair in pairs_in(of) if _is_inherited(pair[0].lower()) and pair[0] not in own]
     return "&".join(filter(None, (query, urlencode(lent, errors="surrogateescape"))))
 
 
-def _is_copied_to_lookup(name: str) -> bool:
+def _is_inherited(name: str) -> bool:
     """Any other field might narrow the read, or make it a write."""
     return _is_credential(name) or bool(_SCOPE.fullmatch(name))
 
 
-def _holds_credential(name: str, value: str) -> bool:
+def _has_secret(name: str, value: str) -> bool:
     """Azure's keys are called `code` and `sig`. A short one is something else."""
     return _is_credential(name) or (name in ("code", "sig") and len(value) >= _MIN_CODE_LENGTH)
 

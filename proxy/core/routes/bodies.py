@@ -20,12 +20,8 @@ def read_body(body: bytes, media_type: str, whole: bool) -> Any:
         return parse_document(b"".join(_DATA.findall(body)[-1:]))
     if body.startswith(b"<"):
         return None if media_type == "text/html" else _read_xml(body)
-    return parse_document(body) if whole else _read_start(body)
-
-
-def _read_start(body: bytes) -> Any:
     try:
-        return from_json(body, allow_partial=True)
+        return parse_document(body) if whole else from_json(body, allow_partial=True)
     except ValueError:
         return None
 
