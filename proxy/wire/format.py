@@ -6,9 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from proxy.core.conversation import HistoryRepair, ModelReply, ModelRequest, Usage
+from proxy.core.errors import BadInput
+from proxy.core.json import parse
 from proxy.wire.framing import Framing
 from proxy.wire.framing.sse import SseFraming
+from proxy.wire.history_digests import follow_up_key, request_key
+from proxy.wire.history_editor import HistoryEditor, WithheldTurn
 from proxy.wire.json_access import Json, dump, edit, string
+from proxy.wire.reply_documents import ReplyDocuments, checking_shape
 from proxy.wire.stream_reader import StreamReader, substitute_reply
 
 EndpointKind = Literal[
@@ -32,6 +37,8 @@ class Format(ABC):
     name: str
     endpoints: Sequence[EndpointRule]
     stream_reader: type[StreamReader[Any]]
+    documents: ReplyDocuments
+    editor: type[HistoryEditor]
     vendor = "openai"  # its default upstream, and the contract for errors from an unknown host
     history_key = "messages"
     stores_by_default = False  # the provider keeps a reply unless the request says otherwise
@@ -68,6 +75,9 @@ class Format(ABC):
     def is_input(self, entry: Json) -> bool:
         """Whether an entry of a history comes from the client's side, and not from the model."""
         return entry.get("role", "user") in ("user", "tool", "function", "system", "developer")
+
+    def is_system(self, entry: Json) -> bool:
+        return entry.get("role") in ("system", "developer")
 
     def framing(self, request: ModelRequest) -> type[Framing[Any]]:
         return SseFraming
@@ -117,6 +127,63 @@ class Format(ABC):
     ) -> HistoryRepair | None:
         """What the next request needs after `shown`. `earlier` is this request's own repair."""
         return None
+
+    def plan_delivery(
+        self, request: ModelRequest, document: Json, shown: ModelReply
+    ) -> HistoryRepair | None:
+        """What the next request needs once the client has the provider's `document` as `shown`.
+
+        It takes the place of any repair that was planned for a message under the same id.
+        """
+        if request.in_conversation and request.continues:
+            return HistoryRepair(request.continues, None, [])
+        if not (
+            shown.id and (request.thread or (self.stores_by_default and self.is_stored(request)))
+        ):
+            return None
+        return HistoryRepair(shown.id, self.read_reply(document).id, [])
+
+    def assemble(self, request: ModelRequest, raw: bytes) -> Json:
+        """The unstreamed reply that a recorded stream stands for."""
+        reader = self.stream_reader(request)
+        reader.recorded = []
+        framing = self.framing(request)(reader, len(raw), len(raw))
+        for frame in framing.split(raw):
+            framing.read(frame)
+        framing.end()
+        with checking_shape("The stream"):
+            return self.documents.assemble(reader, reader.recorded)
+
+    def with_arguments(self, document: Json, index: int, arguments: Any) -> Json:
+        """A copy in which `read_reply(document).calls[index]` has these arguments."""
+        calls = self.read_reply(document).calls
+        if not 0 <= index < len(calls):
+            raise BadInput(f"The reply has no call number {index}.")
+        if calls[index].kind == "unknown":
+            raise BadInput("The arguments of this kind of call can't be changed.")
+        edited: Json = parse(dump(document))
+        with checking_shape("The reply"):
+            self.documents.set_arguments(edited, index, arguments)
+        return edited
+
+    def withheld_turn(self, document: Json, sent: Json) -> WithheldTurn:
+        """`sent` is as much of the reply as has reached the client."""
+        reply_id = self.read_reply(document).id
+        with checking_shape("The reply"):
+            return self.editor.withheld_turn(self.name, reply_id, document, sent)
+
+    def history_editor(self, request: ModelRequest, body: bytes) -> HistoryEditor:
+        """`body` is the client's whole body, before any other change."""
+        return self.editor(self, request, body)
+
+    def request_key(self, request: ModelRequest, ignoring: str) -> str:
+        """The same for a request that is sent again, or that only adds the message `ignoring`."""
+        return request_key(self.name, request, ignoring)
+
+    def follow_up_key(self, request: ModelRequest, shown: ModelReply) -> str:
+        """The key of a request that has the provider go on from `shown`, with no new input."""
+        conversation = request.continues if request.in_conversation else None
+        return follow_up_key(self.name, conversation or shown.id)
 
     def error_body(self, problem: Json) -> Json:
         """A problem document from which this format's SDKs raise a readable error."""

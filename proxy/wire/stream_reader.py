@@ -42,6 +42,7 @@ class StreamReader(ABC, Generic[Shown]):
         self.buffering = False
         # The first buffered event says nothing, and must go out before any keep-alive can.
         self.first_event_buffered = False
+        self.recorded: list[Json] | None = None  # if it is set, every event is added
         self._shown: Shown
 
     def start_buffering(self) -> None:
@@ -68,6 +69,8 @@ class StreamReader(ABC, Generic[Shown]):
             raise type(error)(f"An event of the stream can't be read. {error}") from None
         if type(event) is not dict:
             raise type_error(event, "An event of the stream", "an object")
+        if self.recorded is not None:
+            self.recorded.append(event)
         wanted = self.read(name, event)
         if self.failed and not self.error_event:
             self.error_event = data

@@ -24,5 +24,7 @@ class JsonArrayFraming(Framing[Frame]):
         except BadInput:
             return b""  # cut off, like a stream with no last event
         for event in objects([document] if type(document) is dict else document, "the stream"):
+            if self.reader.recorded is not None:
+                self.reader.recorded.append(event)
             self.reader.read("", event)
         return body

@@ -10,6 +10,8 @@ from proxy.core.conversation import ModelRequest, RawCall, Usage
 from proxy.core.errors import BadInput
 from proxy.core.json import parse
 from proxy.wire.format import ID, Format, model_of
+from proxy.wire.formats.chat.documents import ChatDocuments
+from proxy.wire.formats.chat.editor import ChatEditor
 from proxy.wire.formats.chat.reply import ChatReader, calls_of, read_reply, wants_usage, write_reply
 from proxy.wire.history import HistoryBuilder
 from proxy.wire.json_access import (
@@ -43,6 +45,8 @@ class ChatFormat(Format):
         ("GET", f"/chat/completions/{ID}/messages", "harmless"),
     )
     stream_reader = ChatReader
+    documents = ChatDocuments()
+    editor = ChatEditor
     read_reply = staticmethod(read_reply)
     write_reply = staticmethod(write_reply)
 

@@ -74,6 +74,7 @@ class _PartialToolCall(Struct):
     kind: str = ""
     name: str = ""
     arguments: list[str] = []
+    fragments: list[Json] = []
 
 
 class _ChatSnapshot(StreamSnapshot):
@@ -138,6 +139,23 @@ class ChatReader(StreamReader[_ChatSnapshot]):
         calls += [call for call in self._whole_calls if call not in streamed]
         return self.build_reply("".join(self._text), calls, openai_usage(self._usage))
 
+    def written_calls(self, choice: int) -> Json:
+        """The members of a whole message that hold this choice's streamed calls."""
+        message: Json = {}
+        for partial in self._partials:
+            if partial.choice != choice:
+                continue
+            key = "input" if partial.kind == "custom" else "arguments"
+            inner = {"name": partial.name, key: "".join(partial.arguments)}
+            if partial is self._partial_at.get((choice, -1)):
+                message["function_call"] = inner
+                continue
+            call = {k: v for one in partial.fragments for k, v in one.items() if v}
+            call = {k: v for k, v in call.items() if k not in ("index", "function")}
+            call |= {"id": partial.id, "type": partial.kind, partial.kind: inner}
+            message.setdefault("tool_calls", []).append(call)
+        return message
+
     def write_ending(self, before: _ChatSnapshot, added: str, shown: ModelReply) -> bytes:
         head = _head(shown, "chat.completion.chunk", self._created)
         chunks: list[Json] = []
@@ -198,6 +216,8 @@ class ChatReader(StreamReader[_ChatSnapshot]):
             self._partials.append(partial)
         partial.id = partial.id or call_id
         partial.kind = kind
+        if self.recorded is not None:
+            partial.fragments.append(fragment)
         if name != partial.name:  # others repeat the name in every fragment
             partial.name += name
         if arguments:

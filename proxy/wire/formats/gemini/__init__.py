@@ -7,6 +7,8 @@ from urllib.parse import quote
 
 from proxy.core.conversation import ModelRequest, RawCall, Usage
 from proxy.wire.format import ID, Format, model_of
+from proxy.wire.formats.gemini.documents import GeminiDocuments
+from proxy.wire.formats.gemini.editor import GeminiEditor
 from proxy.wire.formats.gemini.reply import (
     JSON_ARRAY,
     GeminiReader,
@@ -46,6 +48,8 @@ class GeminiFormat(Format):
         ("GET POST PATCH DELETE", f"/cachedContents(?:/{ID})?", "harmless"),
     )
     stream_reader = GeminiReader
+    documents = GeminiDocuments()
+    editor = GeminiEditor
     read_reply = staticmethod(read_reply)
     write_reply = staticmethod(write_reply)
 

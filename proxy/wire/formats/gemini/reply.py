@@ -25,6 +25,7 @@ from proxy.wire.usage import nonzero_usage, token_count
 
 JSON_ARRAY = "json_array"  # the framing of a stream that is asked for without `alt=sse`
 _MAX_CANDIDATES = 8  # the API's own limit
+_PARTIAL_KEYS = ("partialArgs", "willContinue")
 _PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d{1,9})\]|\['([^'\\]*)'\]|\["([^"\\]*)"\]""")
 
 
@@ -63,6 +64,10 @@ def gemini_usage(report: Any) -> Usage | None:
     total = token_count(report, "totalTokenCount")
     read = min(token_count(report, "cachedContentTokenCount"), sent)
     return nonzero_usage(sent, total - sent if total > sent else made, read, 0)
+
+
+def written_call(part: Json) -> Any:
+    return part.get("functionCall", part.get("function_call"))
 
 
 def call_of(written: Json) -> RawCall:
@@ -108,7 +113,7 @@ class GeminiReader(StreamReader[StreamSnapshot]):
             index = integer(candidate.get("index"), "A candidate's `index`", position)
             content = mapping(candidate.get("content"), "A candidate's `content`")
             for part in objects(content.get("parts"), "`parts`"):
-                written = part.get("functionCall", part.get("function_call"))
+                written = written_call(part)
                 if written is not None:
                     self._add(index, require_object(written, "`functionCall`"))
                 elif index == 0 and not part.get("thought"):
@@ -125,16 +130,28 @@ class GeminiReader(StreamReader[StreamSnapshot]):
         calls = [_finished(partial) for partial in self._partials]
         return self.build_reply("".join(self._text), calls, gemini_usage(self._usage))
 
+    def whole_calls(self) -> dict[int, Json]:
+        """Each call with all its arguments, by the `id()` of the object that began it."""
+        calls = {}
+        for partial in self._partials:
+            call = {k: v for k, v in partial.written.items() if k not in _PARTIAL_KEYS}
+            if partial.parts:
+                if _finished(partial).kind == "unknown":
+                    raise BadInput("The parts of a call's arguments don't fit together.")
+                call["args"] = _assemble(partial.parts)
+            calls[id(partial.written)] = call
+        return calls
+
     def write_ending(self, before: StreamSnapshot, added: str, shown: ModelReply) -> bytes:
-        return self._encode(write_reply(self.request, replace(shown, text=added)))
+        return self.encode(write_reply(self.request, replace(shown, text=added)))
 
     def error(self, problem: Json, retryable: bool) -> bytes:
-        return self._encode({"error": google_error(problem, 503 if retryable else None)})
+        return self.encode({"error": google_error(problem, 503 if retryable else None)})
 
     def keep_alive(self) -> bytes:
         return b"\n"  # google-genai takes a comment for JSON
 
-    def _encode(self, chunk: Json) -> bytes:
+    def encode(self, chunk: Json) -> bytes:
         return dump([chunk]) if self.request.framing == JSON_ARRAY else sse.encode(chunk)
 
     def _add(self, candidate: int, written: Json) -> None:

@@ -6,6 +6,8 @@ from typing import Any
 
 from proxy.core.conversation import HistoryRepair, ModelReply, ModelRequest
 from proxy.wire.format import ID, VERSION, Format, model_of
+from proxy.wire.formats.messages.documents import MessagesDocuments
+from proxy.wire.formats.messages.editor import MessagesEditor
 from proxy.wire.formats.messages.reply import MessagesReader, call_of, read_reply, write_reply
 from proxy.wire.history import HistoryBuilder
 from proxy.wire.json_access import (
@@ -46,6 +48,8 @@ class MessagesFormat(Format):
         ("POST", f"/messages/count_tokens|/anthropic/models/{_VERTEX_COUNT}", "harmless"),
     )
     stream_reader = MessagesReader
+    documents = MessagesDocuments()
+    editor = MessagesEditor
     read_reply = staticmethod(read_reply)
     write_reply = staticmethod(write_reply)
 
@@ -89,7 +93,13 @@ class MessagesFormat(Format):
     def with_repair(request: ModelRequest, body: bytes, repair: HistoryRepair | None) -> bytes:
         if repair is None:
             return body
-        return edit(body, lambda fresh: fresh.update(messages=repair.items + fresh["messages"]))
+
+        def change(document: Json) -> None:
+            document["messages"] = repair.items + document["messages"]
+            if repair.previous and request.continues:
+                document["thread"]["previous_message_id"] = repair.previous
+
+        return edit(body, change)
 
     @staticmethod
     def plan_repair(
@@ -99,11 +109,14 @@ class MessagesFormat(Format):
         earlier: HistoryRepair | None,
     ) -> HistoryRepair | None:
         """A thread waits for the withheld calls' results. Clients replay one that isn't found."""
-        if not (request.thread and withheld and withheld.calls):
+        if not (request.thread and withheld):
             return None
+        previous = withheld.id or shown.id  # after a correction, the client has an earlier id
+        if not withheld.calls:
+            return None if previous == shown.id else HistoryRepair(shown.id, previous, [])
         refusal = {"type": "tool_result", "is_error": True, "content": NOT_RUN}
         results = [{**refusal, "tool_use_id": call.id} for call in withheld.calls]
-        return HistoryRepair(shown.id, shown.id, [{"role": "user", "content": results}])
+        return HistoryRepair(shown.id, previous, [{"role": "user", "content": results}])
 
 
 FORMAT = MessagesFormat()

@@ -115,23 +115,31 @@ class MessagesReader(StreamReader[_MessagesSnapshot]):
 
     def write_ending(self, before: _MessagesSnapshot, added: str, shown: ModelReply) -> bytes:
         index, stop = before.next_index, {"stop_reason": "end_turn", "stop_sequence": None}
-        events = [] if before.started else [_event("message_start", message=_envelope(shown, []))]
-        events += [_event("content_block_stop", index=each) for each in before.open]
+        events = (
+            [] if before.started else [encode_event("message_start", message=_envelope(shown, []))]
+        )
+        events += [encode_event("content_block_stop", index=each) for each in before.open]
         events += [
-            _event("content_block_start", index=index, content_block={"type": "text", "text": ""}),
-            _event("content_block_delta", index=index, delta={"type": "text_delta", "text": added}),
-            _event("content_block_stop", index=index),
-            _event("message_delta", delta=stop, usage=_report(shown)),
-            _event("message_stop"),
+            encode_event(
+                "content_block_start", index=index, content_block={"type": "text", "text": ""}
+            ),
+            encode_event(
+                "content_block_delta", index=index, delta={"type": "text_delta", "text": added}
+            ),
+            encode_event("content_block_stop", index=index),
+            encode_event("message_delta", delta=stop, usage=_report(shown)),
+            encode_event("message_stop"),
         ]
         return b"".join(events)
 
     def error(self, problem: Json, retryable: bool) -> bytes:
         error = error_of(problem)
-        return _event("error", error={**error, "type": "overloaded_error"} if retryable else error)
+        return encode_event(
+            "error", error={**error, "type": "overloaded_error"} if retryable else error
+        )
 
     def keep_alive(self) -> bytes:
-        return _event("ping")
+        return encode_event("ping")
 
     def _read_start(self, message: Json) -> None:
         # A call made from the provider's code execution comes whole, in this first event.
@@ -190,7 +198,7 @@ def _text_of(block: Json) -> str:
     return string(block.get("text"), "A text block's `text`") if block.get("type") == "text" else ""
 
 
-def _event(kind: str, **fields: Any) -> bytes:
+def encode_event(kind: str, **fields: Any) -> bytes:
     return sse.encode({"type": kind, **fields}, kind)
 
 

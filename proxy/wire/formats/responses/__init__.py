@@ -6,6 +6,8 @@ from typing import Any
 from proxy.core.conversation import ModelRequest
 from proxy.wire.format import ID, VERSION, Format, model_of
 from proxy.wire.formats.chat import forces_call
+from proxy.wire.formats.responses.documents import ResponsesDocuments
+from proxy.wire.formats.responses.editor import ResponsesEditor
 from proxy.wire.formats.responses.history_repair import (
     conversation_of,
     input_of,
@@ -55,6 +57,8 @@ class ResponsesFormat(Format):
         ("POST DELETE", f"/conversations/{ID}/items(?:/{ID})?", "harmless"),
     )
     stream_reader = ResponsesReader
+    documents = ResponsesDocuments()
+    editor = ResponsesEditor
     read_reply = staticmethod(read_reply)
     write_reply = staticmethod(write_reply)
     plan_repair = staticmethod(plan_repair)
@@ -106,6 +110,8 @@ class ResponsesFormat(Format):
 
     def is_input(self, entry: Json) -> bool:
         kind = entry.get("type")
+        if kind is None and "role" not in entry:
+            return False  # a reference to an earlier reply's item
         if type(kind) is str and kind != "message":
             return kind.endswith(("_output", "_response"))
         return super().is_input(entry)

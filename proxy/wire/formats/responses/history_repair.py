@@ -34,7 +34,8 @@ def plan_repair(
     said = {"role": "assistant", "content": shown.text}
     if withheld and withheld.id:
         refusals = [refusal_of(item) for item in withheld.call_items]
-        if not refusals:
+        # After a correction, the client has the id of an earlier reply.
+        if not refusals and (conversation or withheld.id == shown.id):
             return None
         # A conversation can't be wound back, and neither can a reply that was only fetched.
         if all(refusals) or conversation or not body:

@@ -14,7 +14,7 @@ NAMED_CALLS = {
     "custom_tool_call": "input",
     "mcp_approval_request": "arguments",
 }
-_BUILT_IN = {
+BUILT_IN_CALLS = {
     "shell_call": "action",
     "local_shell_call": "action",
     "apply_patch_call": "operation",
@@ -50,8 +50,8 @@ def call_of(item: Json) -> RawCall | None:
     if kind in NAMED_CALLS:
         return RawCall(call_id, _name_of(item), arguments_text(item.get(NAMED_CALLS[kind])))
     name = kind.removesuffix("_call")
-    if kind in _BUILT_IN:
-        action = item.get(_BUILT_IN[kind])
+    if kind in BUILT_IN_CALLS:
+        action = item.get(BUILT_IN_CALLS[kind])
         if item.get("actions"):  # a batch of computer actions
             action = {"action": action, "actions": item["actions"]}
         return RawCall(call_id, name, arguments_text(_without_nulls(action)))
@@ -71,19 +71,19 @@ def text_of(item: Json) -> str:
     return plain_text(item.get("content"), "A message's `content`")
 
 
-def refusal_of(item: Json) -> Json | None:
+def refusal_of(item: Json, text: str = NOT_RUN) -> Json | None:
     """The output that tells the provider a call was not run. None where no output can."""
     kind, call_id = kind_of(item), item.get("call_id")
     output = {"type": f"{kind}_output", "call_id": call_id}
     if kind in ("function_call", "custom_tool_call"):
-        return {**output, "output": NOT_RUN}
+        return {**output, "output": text}
     if kind == "local_shell_call":
-        return {**output, "id": call_id, "output": NOT_RUN}
+        return {**output, "id": call_id, "output": text}
     if kind == "apply_patch_call":
-        return {**output, "status": "failed", "output": NOT_RUN}
+        return {**output, "status": "failed", "output": text}
     if kind == "shell_call":
         outcome = {"type": "exit", "exit_code": 1}
-        return {**output, "output": [{"stdout": "", "stderr": NOT_RUN, "outcome": outcome}]}
+        return {**output, "output": [{"stdout": "", "stderr": text, "outcome": outcome}]}
     if kind == "tool_search_call":
         return {**output, "type": "tool_search_output", "execution": "client", "tools": []}
     if kind == "mcp_approval_request":
@@ -99,7 +99,7 @@ def _client_runs(kind: str, item: Json) -> bool:
         return True
     if kind in _PROVIDER_RUN or (kind == "shell_call" and in_container(item)):
         return False
-    if kind in _BUILT_IN:
+    if kind in BUILT_IN_CALLS:
         return True
     looks_like_one = kind.endswith(("_call", "_request")) or item.get("call_id") is not None
     return looks_like_one and item.get("execution") != "server"

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from proxy.core.conversation import ModelReply, ModelRequest
 from proxy.wire.formats.responses.calls import StreamedCalls
+from proxy.wire.formats.responses.events import encode, item_event, item_events
 from proxy.wire.formats.responses.items import call_of, ids_of, text_of
 from proxy.wire.formats.responses.reply import envelope, message_item, read_reply
 from proxy.wire.framing import sse
@@ -91,12 +92,12 @@ class ResponsesReader(StreamReader[_ResponsesSnapshot]):
         items = dict(before.items)
         for index in before.open:
             items[index] = {**items[index], "status": "completed"}
-            events.append(_item_event("done", index, items[index]))
+            events.append(item_event("done", index, items[index]))
         index = max(items, default=-1) + 1
         items[index] = message_item(added)
-        events += _message_events(index, items[index])
+        events += item_events(index, items[index])
         events.append(("response.completed", self._response(shown, "completed", [*items.values()])))
-        return _encode(events, before.sequence + 1)
+        return encode(events, before.sequence + 1)
 
     def error(self, problem: Json, retryable: bool) -> bytes:
         # Codex and OpenCode retry every error but these.
@@ -109,7 +110,7 @@ class ResponsesReader(StreamReader[_ResponsesSnapshot]):
         failed = self._response(head, "failed", [])
         failed["response"]["error"] = flat
         events = [("error", {**flat, "param": None, "error": error}), ("response.failed", failed)]
-        return _encode(events, self.shown().sequence + 1)
+        return encode(events, self.shown().sequence + 1)
 
     def keep_alive(self) -> bytes:
         before = self.shown()
@@ -117,7 +118,7 @@ class ResponsesReader(StreamReader[_ResponsesSnapshot]):
             return sse.COMMENT  # the SDKs' helpers take no event before `response.created`
         # With the output so far, for accumulators that put this response in place of their own.
         response = self._response(self._head(), "in_progress", [*before.items.values()])
-        return _encode([("response.in_progress", response)], before.sequence)
+        return encode([("response.in_progress", response)], before.sequence)
 
     def _read_other(self, kind: str, name: str, event: Json) -> None:
         if "error" in (kind, name) or event.get("error"):
@@ -199,27 +200,3 @@ def _item_so_far(entry: _OutputItem) -> Json:
             part["annotations"] = []
         built.setdefault("summary" if part_type == "summary_text" else "content", []).append(part)
     return {**entry.item, **built}
-
-
-def _item_event(stage: str, index: int, item: Json) -> tuple[str, Json]:
-    return f"response.output_item.{stage}", {"output_index": index, "item": item}
-
-
-def _message_events(index: int, item: Json) -> list[tuple[str, Json]]:
-    part = item["content"][0]
-    place = {"item_id": item["id"], "output_index": index, "content_index": 0}
-    return [
-        _item_event("added", index, {**item, "status": "in_progress", "content": []}),
-        ("response.content_part.added", {**place, "part": {**part, "text": ""}}),
-        ("response.output_text.delta", {**place, "delta": part["text"], "logprobs": []}),
-        ("response.output_text.done", {**place, "text": part["text"], "logprobs": []}),
-        ("response.content_part.done", {**place, "part": part}),
-        _item_event("done", index, item),
-    ]
-
-
-def _encode(events: list[tuple[str, Json]], first_number: int) -> bytes:
-    return b"".join(
-        sse.encode({"type": kind, **fields, "sequence_number": number}, kind)
-        for number, (kind, fields) in enumerate(events, first_number)
-    )

@@ -1,0 +1,111 @@
+"""Knows a place in a history, or a whole request, again after its client has rewritten it."""
+
+import re
+from collections.abc import Mapping
+from hashlib import blake2b
+from itertools import takewhile
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from proxy.core.conversation import Item, ModelRequest, RawCall
+from proxy.core.errors import BadInput
+from proxy.core.hashing import digest
+from proxy.core.json import canonical, parse
+from proxy.wire.json_access import Json
+
+# Claude Code begins its system text with a line that differs from request to request.
+_BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*")
+
+
+class HistoryFormat(Protocol):
+    """What editing a history needs of a `Format`."""
+
+    name: str
+    history_key: str
+
+    def read_request(self, path: str, query: Mapping[str, str], document: Any) -> ModelRequest: ...
+
+    def history_entries(self, history: Any) -> Any: ...
+
+    def is_input(self, entry: Json) -> bool: ...
+
+    def is_system(self, entry: Json) -> bool: ...
+
+
+class Place(Struct, frozen=True):
+    """A point after one of the client's inputs, known by all that was said up to it."""
+
+    id: str
+    secret: str  # only a request that has this place gives it
+    index: int  # of the next entry, in this request alone
+
+
+def places_in(
+    format: HistoryFormat, request: ModelRequest, entries: list[Json]
+) -> dict[str, Place]:
+    """By id, oldest first. System text, thinking and results' text don't count: they change."""
+    said = blake2b(digest(format.name, request.continues or "").encode())
+    places: dict[str, Place] = {}
+
+    def add(index: int) -> None:
+        both = said.hexdigest()
+        places.setdefault(both[:24], Place(both[:24], both[64:], index))
+
+    add(sum(1 for _ in takewhile(format.is_system, entries)))
+    role = ""
+    for index, entry in enumerate(entries, 1):
+        for item in format.read_request("", {}, {format.history_key: [entry]}).history:
+            if item.role == "system" or (mark := _mark(item)) is None:
+                continue
+            if item.role != role or item.call:
+                said.update(f"\n{item.role} ".encode())
+            said.update(mark.encode("utf-8", "surrogatepass"))
+            role = item.role
+        if format.is_input(entry) and not format.is_system(entry):
+            add(index)
+    return places
+
+
+def request_key(name: str, request: ModelRequest, ignoring: str) -> str:
+    items, ending = list(request.history), _unspaced(ignoring)
+    first = next((at for at, item in enumerate(items) if item.role != "system"), len(items))
+    # The thinking that streamed before Mayday's message has the role `system`.
+    while len(items) > first and (items[-1].role == "system" or _ends_with(items[-1], ending)):
+        items.pop()
+    if request.continues and len(items) == first:
+        return follow_up_key(name, request.continues)
+    tools = [{k: v for k, v in tool.items() if k != "cache_control"} for tool in request.tools]
+    parts: list[str | bytes] = [name, request.continues or "", *sorted(map(canonical, tools))]
+    parts.append(f"{request.choices} {request.forces_shape}")
+    for item in items:
+        text = _BILLING_LINE.sub("", item.text) if item.role == "system" else item.text
+        call = _call_mark(item.call) if item.call else ""
+        parts += [item.role, " ".join(text.split()), call, str(item.media)]
+    return digest(*parts)
+
+
+def follow_up_key(name: str, continues: str) -> str:
+    """Of a request that goes on from what the provider holds, and adds nothing."""
+    return digest("follow-up", name, continues)
+
+
+def _mark(item: Item) -> str | None:
+    if item.call:
+        return _call_mark(item.call) if item.role == "call" else digest(item.call.id)
+    return _unspaced(item.text) or ("-" if item.role == "user" else None)
+
+
+def _call_mark(call: RawCall) -> str:
+    try:
+        return digest(call.id, call.name, canonical(parse(call.arguments)))
+    except (BadInput, RecursionError):
+        return digest(call.id, call.name, call.arguments)
+
+
+def _ends_with(item: Item, ending: str) -> bool:
+    return bool(ending) and item.role == "assistant" and _unspaced(item.text).endswith(ending)
+
+
+def _unspaced(text: str) -> str:
+    return "".join(text.split())
