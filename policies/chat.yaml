@@ -8,7 +8,8 @@ defaults:
   paused:
     on_blocked: message # the turn ends at once, with the sentence below
     message: I have asked a person to look at this, and they will follow up with you.
+    gates_stop: call # only the gated call waits, and the conversation goes on
   triggers:
-    user_frustration: {action: pause}
+    user_frustration: {action: pause, repeats: 3} # two corrections, or a fourth time of asking
   # require_approval:
   #   - {tool: "refund_*", when: {amount: {gt: 100}}, reason: Large refund, route: billing}

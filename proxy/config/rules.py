@@ -108,6 +108,11 @@ class Paused(Block):
     keep_alive_seconds: float = Field(
         3, gt=0, description="The gap between keep-alives in a held stream."
     )
+    gates_stop: Literal["run", "call"] = Field(
+        "run",
+        description="What a `require_approval` rule with no `action` stops: `run` pauses the run, "
+        "and `call` blocks only that call.",
+    )
     scope: Literal["run", "user", "tenant"] = Field(
         "run", description="Pause the run alone, or all runs of its user or tenant."
     )

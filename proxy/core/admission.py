@@ -10,6 +10,7 @@ from proxy.core.call import Call, CallIdentity, CallSite, Effect, call_key, iden
 from proxy.core.context import RunContext
 from proxy.core.findings import Evidence, Finding
 from proxy.core.gates import check_call, record_call
+from proxy.core.joined_approvals import joined_approvals
 from proxy.core.problems import Refusal
 from proxy.core.redaction import excerpt
 from proxy.core.run import OpenSignal
@@ -21,7 +22,7 @@ from proxy.core.spending import check_time_past_warning, count_calls
 from proxy.core.triggers import check_retry
 
 MAY_HAVE_COMPLETED = "An earlier attempt may have completed."
-_WORST_FIRST = ("call-rejected", "approval-required", "run-paused")
+_WORST_FIRST = ("call-rejected", "call-edited", "approval-required", "run-paused")
 
 
 class Admission:
@@ -37,7 +38,7 @@ class Admission:
         self._gates = deepcopy(ctx.run.gates) if ctx.run.gates.plan else ctx.run.gates
         self._calls: list[Call] = []
         self._counted: list[int] = []  # those of them that count toward budgets
-        self._approvals: list[CallDecision] = []
+        self.approved: list[tuple[Call, list[CallDecision]]] = []
         self._notices: list[tuple[Finding, SignalDetails]] = []
         self._reads = 0  # in a pause
         self._over_budget = 0  # calls that were approved though they don't fit
@@ -51,7 +52,7 @@ class Admission:
             except Refusal as refusal:
                 refusals.append(refusal.with_traceback(None))
         if refusals:
-            refusals.sort(key=lambda one: (*_WORST_FIRST, one.kind).index(one.kind))
+            refusals.sort(key=lambda one: ((*_WORST_FIRST, one.kind).index(one.kind), not one.tell))
             raise refusals.pop(0)  # a frame that kept it would be a cycle, and keep the request too
 
     def check(
@@ -82,7 +83,8 @@ class Admission:
         ctx, site = self._ctx, self._site
         counted = [self._calls[index] for index in self._counted]
         count_calls(ctx, counted, self._over_budget, self._blocked_calls, again=self._again)
-        use_approvals(ctx, self._approvals, site)
+        for _, approvals in self.approved:
+            use_approvals(ctx, approvals, site)
         if self._reads:
             ctx.run.use_allowance(ctx.pauses, site, self._reads)
         ctx.run.set_gates(self._gates)
@@ -103,11 +105,18 @@ class Admission:
         ctx = self._ctx
         # Mayday will see this call again, and can refuse it where the agent reads the refusal.
         is_seen_again = self._site == "reply" and bool(call.upstream)
+        usable = find_approvals(ctx, call, identity, self._what(call), leave_blocks=is_seen_again)
+        taken = [one for _, approvals in self.approved for one in approvals]
         approvals = [
-            one
-            for one in find_approvals(ctx, identity, self._what(call), leave_blocks=is_seen_again)
-            if one.left.at(self._site) > sum(one is taken for taken in self._approvals)
+            one for one in usable if one.left.at(self._site) > sum(one is t for t in taken)
         ]
+        if findings or ctx.stops:
+            joined = {
+                (one.cause, one.routes): one
+                for one in joined_approvals(ctx, call)
+                if one.left.endpoint
+            }
+            approvals += joined.values()  # of the same call approved twice, only one
         by_route = self._unapproved(call, findings, approvals)
         stops = [found for alike in by_route for found in alike]
         if effect == "write":
@@ -123,7 +132,7 @@ class Admission:
                 raise self._stopped_by(entry, call, blocked_call(call, identity))
         if effect and (pauses := [p for p in ctx.pauses if not self._may_pass(p, approvals)]):
             self._check_allowance(call, effect, identity, pauses)
-        self._approvals += approvals
+        self.approved += [(call, approvals)] if approvals else []
         self._over_budget += any(approval.over_budget for approval in approvals)
         details = SignalDetails(tool=call.tool, step=call.name)
         self._notices += [(found, details) for found in findings if found.action == "notify"]
@@ -142,8 +151,9 @@ class Admission:
     ) -> list[list[Finding]]:
         """The findings that stop the call, by route, of the routes that have not approved it."""
         by_route: dict[str, list[Finding]] = {}
+        edited_at = {one.cause for one in approvals if one.is_edit}
         for found in findings:
-            if found.action != "notify":
+            if found.action != "notify" and found.key not in edited_at:
                 by_route.setdefault(self._route(found, call), []).append(found)
         return [
             alike

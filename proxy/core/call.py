@@ -43,6 +43,7 @@ class Call(Struct, frozen=True):
     method: str | None = None
     path: str | None = None  # decoded, as the vendor sees it
     template: str | None = None  # its name without ids: `crm POST /accounts/{id}`
+    declared_name: str | None = None  # in the upstream's `name_header`
     idempotency_key: str | None = None  # only where the contract honours it
     has_lookup: bool = False  # the contract declares a read that shows whether it was applied
 

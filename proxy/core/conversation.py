@@ -1,6 +1,6 @@
 """Model requests and replies, as every format is read into them."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
@@ -72,6 +72,11 @@ class ModelRequest(Struct, kw_only=True):
     full_body: bytes | None = None  # the whole body, where `document` lacks its older turns
     prefix_tokens: PrefixTokenCount | None = None  # of those turns
 
+    @property
+    def is_appended(self) -> bool:
+        """The provider adds it and its reply to a history that can't be wound back."""
+        return self.in_conversation or bool(self.thread and self.continues)
+
     def full_document(self) -> Any:
         return self.document if self.full_body is None else parse(self.full_body)
 
@@ -90,8 +95,37 @@ class ModelReply(Struct, kw_only=True):
     usage: Usage | None = None
     finished: bool = True
     failed: bool = False
+    is_mid_turn: bool = False  # the provider has paused a long turn, and the client will go on
     item_ids: list[str] = []  # by which a later request can refer to it
     call_items: list[Any] = []  # the calls as written, where the provider waits for answers
+
+
+class RecordedReply(Struct, frozen=True):
+    """A reply's bytes as they came."""
+
+    body: bytes
+    is_stream: bool
+    framing: str = ""
+
+
+class HistoryPlace(Struct, frozen=True):
+    """A point after one of the client's inputs, known by all that was said up to it."""
+
+    id: str
+    secret: str  # only a request that has this place gives it
+    index: int  # of the next entry, in this request alone
+
+
+class HistoryPlaces(Protocol):
+    """The places in one request's history."""
+
+    @property
+    def is_mid_turn(self) -> bool:
+        """The model is to go on with a turn that it has begun, and no input may go before that."""
+
+    def end(self) -> HistoryPlace: ...
+
+    def find(self, place_id: str) -> HistoryPlace | None: ...
 
 
 class HistoryRepair(Struct, frozen=True):

@@ -1,16 +1,21 @@
 """The five decisions that a reviewer can make on a signal."""
 
 from math import inf
+from typing import Any
 
 from msgspec import Struct
 
 from proxy.core.approvals import save_call_decision
+from proxy.core.call import Call
 from proxy.core.context import RunContext
+from proxy.core.edits import merge_patch
 from proxy.core.problems import Refusal
 from proxy.core.redaction import CONTROLS, excerpt, redact
 from proxy.core.signal import BlockedCall, Decision, DecisionName, Signal
+from proxy.core.signals.call_preview import preview_arguments
 from proxy.core.signals.endings import close_run, resume_run
 from proxy.core.signals.lifecycle import record_decision
+from proxy.core.steering.wording import tell_decision
 from proxy.core.transaction import Transaction
 
 MAX_NOTE_CHARS = 2000
@@ -34,6 +39,8 @@ class DecisionRequest(Struct, kw_only=True):
     reason: str | None = None
     answer: str | None = None  # a choice or a corrected value, for the agent
     answers: dict[str, str] = {}  # by question id
+    tell: str | None = None  # for the model
+    arguments: dict[str, Any] | None = None  # a JSON merge patch on the approved call's
 
 
 def decide(
@@ -50,15 +57,21 @@ def decide(
         for_run=request.for_run,
         budget=request.budget or None,
         reason=excerpt(request.reason or "", MAX_NOTE_CHARS) or None,
+        tell=clean_note(request.tell),
     )
-    resolves = request.decision in ("resume", "close")
+    call, resolves = None, request.decision in ("resume", "close")
     if request.decision in ("approve", "reject"):
         call = _call_meant(signal, request)
         assert ctx, "only a run's own signals list calls"
         _decide_call(ctx, signal, call, request)
         decision.call, resolves = call.id, signal.gate and not signal.pending_calls
+        if request.arguments:
+            decision.original_arguments = call.arguments
+            decision.approved_arguments = call.approved_arguments
     if request.decision == "resume":
         _resume(ctx, signal, request)
+    if ctx and request.decision in ("approve", "reject", "resume") and _has_model(ctx):
+        tell_decision(ctx, request.decision, call, _tell_of(request), _answers(signal, request))
     record_decision(
         txn, signal, ctx, decision, resolves=resolves, answer=clean_note(request.answer)
     )
@@ -101,6 +114,8 @@ def _check(signal: Signal, ctx: RunContext | None, request: DecisionRequest) -> 
     if request.decision == "close" and (ctx is None or ctx.run.is_shared):
         what = "The shared run" if ctx else "A tenant"
         raise _conflict(signal, f"{what} can't be closed. Resume it.")
+    if _tell_of(request) and not (ctx and (_has_model(ctx) or request.decision == "reject")):
+        raise _conflict(signal, "The signal is not of one running agent, so no model can be told.")
     if request.budget and signal.trigger == "budget_window":
         raise _conflict(
             signal, "A resume adds only to a run's budget. Raise this one in the policy."
@@ -128,9 +143,12 @@ def _call_meant(signal: Signal, request: DecisionRequest) -> BlockedCall:
 def _decide_call(
     ctx: RunContext, signal: Signal, call: BlockedCall, request: DecisionRequest
 ) -> None:
-    if request.for_run and request.decision == "approve":
-        if (gate := call.identity.gate) is None:
-            raise Refusal("conflict", "No gate stopped this call, so there is none to lift.")
+    lifts, gate = request.for_run and request.decision == "approve", call.identity.gate
+    if lifts and gate is None:
+        raise Refusal("conflict", "No gate stopped this call, so there is none to lift.")
+    if request.arguments:
+        _edit(call, request.arguments)
+    if lifts and gate:
         # One rule may go to several routes, by its tool. An escalated signal has had two.
         raised_for = (
             one.route for one in ctx.run.open_signals if one.id == signal.id and one.route
@@ -140,7 +158,33 @@ def _decide_call(
         for other in signal.pending_calls:
             other.status = "approved" if other.identity.gate == gate else "pending"
     call.status = "approved" if request.decision == "approve" else "rejected"
-    save_call_decision(ctx, signal, call, clean_note(request.note), request.routes)
+    note, tell = clean_note(request.note), _tell_of(request)
+    save_call_decision(ctx, signal, call, note, request.routes, tell, request.arguments)
+
+
+def _edit(call: BlockedCall, patch: dict[str, Any]) -> None:
+    if not isinstance(call.arguments, dict) or call.identity.upstream == "mayday":
+        raise Refusal(
+            "bad-request", "Only a tool call whose arguments are an object can be edited."
+        )
+    edited = Call(call.tool, merge_patch(call.arguments, patch), "")
+    call.approved_arguments = preview_arguments(edited)
+
+
+def _has_model(ctx: RunContext) -> bool:
+    return not (ctx.run.is_shared or ctx.run.closed)
+
+
+def _tell_of(request: DecisionRequest) -> str | None:
+    return trimmed(request.tell or "") or None
+
+
+def _answers(signal: Signal, request: DecisionRequest) -> list[str]:
+    """As the reviewer wrote them, for the model."""
+    if not (signal.questions and request.decision == "resume"):
+        return [request.answer] if request.answer else []
+    given = ((one.text, request.answers.get(one.id) or request.answer) for one in signal.questions)
+    return [f'You asked: "{question}" The answer: {answer}' for question, answer in given if answer]
 
 
 def _resume(ctx: RunContext | None, signal: Signal, request: DecisionRequest) -> None:

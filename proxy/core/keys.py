@@ -46,6 +46,18 @@ def call_decisions(tenant: str, run_id: str, fingerprint: str) -> str:
     return f"t/{tenant}/rulings/{digest(run_id, fingerprint)}"
 
 
+def joined(tenant: str, fingerprint: str) -> str:
+    return f"t/{tenant}/joined/{fingerprint}"
+
+
+def steering(tenant: str, run_id: str) -> str:
+    return f"t/{tenant}/steering/{run_id}"
+
+
+def kept_reply(tenant: str, reply_id: str) -> str:
+    return f"t/{tenant}/kept/{reply_id}"
+
+
 def lease(tenant: str, lease_id: str) -> str:
     return f"t/{tenant}/lease/{lease_id}"
 

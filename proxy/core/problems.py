@@ -3,6 +3,7 @@
 from math import ceil
 from typing import Any, NamedTuple
 
+from proxy.core.call import Call
 from proxy.core.routes import Route
 
 MEDIA_TYPE = "application/problem+json"
@@ -46,6 +47,10 @@ KINDS = {
         "Call rejected", 403, 402, "decide",
         "Do not send this call again. Follow the reviewer's note, if there is one.",
         "A person looked at this step and decided against it.",
+    ),
+    "call-edited": Kind(
+        "Call approved with other arguments", 403, 402, "repair",
+        "Send the call again with `approved_arguments`.",
     ),
     "budget-exhausted": Kind(
         "Budget exhausted", 403, 402, "decide",
@@ -104,6 +109,9 @@ class Refusal(Exception):
         status: int | None = None,
         proxy_error: str | None = None,  # an RFC 9209 token
         resumable: bool = False,  # a decision on `signal_id` may let the call go on
+        call: Call | None = None,  # that a reviewer rejected or edited
+        tell: str | None = None,  # the reviewer's words for the model, not redacted
+        approved_arguments: Any = None,
     ) -> None:
         super().__init__(detail)
         usual = KINDS[kind]
@@ -120,6 +128,9 @@ class Refusal(Exception):
         self.retry_after = retry_after
         self.proxy_error = proxy_error
         self.resumable = resumable
+        self.call = call
+        self.tell = tell
+        self.approved_arguments = approved_arguments
         self._status = status
 
     @property
@@ -144,6 +155,8 @@ class Refusal(Exception):
             "safe_user_message": self.safe_message,
             "error": {"message": self._message(), "type": code, "code": code},
         }
+        if self.approved_arguments is not None:
+            document["approved_arguments"] = self.approved_arguments
         if self.recovery is not None:
             document["recovery"] = self.recovery
         if self.retry_after is not None:
@@ -168,7 +181,7 @@ class Refusal(Exception):
     def _message(self) -> str:
         """All that most SDKs show, so it says which run it is and how to go on."""
         message = f"Mayday: {self.detail} {self.next_step}"
-        if self.signal_id and self.kind != "call-rejected":
+        if self.signal_id and self.kind not in ("call-rejected", "call-edited"):
             return f"{message} (Run {self.run_id}. To decide: `mayday show {self.signal_id}`.)"
         return f"{message} (Run {self.run_id}.)" if self.run_id else message
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from proxy.core.call import Call, CallIdentity, CallSite, Effect, identity_of, split_prefixes
 from proxy.core.caller import Caller
+from proxy.core.conversation import ModelRequest
 from proxy.core.gates import GateState
 from proxy.core.hashing import digest
 from proxy.core.signal import Decision, Question, Signal
@@ -177,6 +178,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     lifted_gates: list[str] = field(default=[], name="lifted")
     has_call_decisions: bool = field(default=False, name="has_rulings")
     holds: dict[str, tuple[str, float]] = {}  # by a request's digest: its latest try, and when
+    is_steered: bool = False  # it has a `Steering` record
+    uses_tools: bool = False  # one of its model requests has declared some
 
     triggers: TriggerState = field(default_factory=TriggerState, name="watch")
     gates: GateState = field(default_factory=GateState)
@@ -346,6 +349,12 @@ class Run(Struct, kw_only=True, omit_defaults=True):
             released.counted = True
         self.warnings_sent = [one for one in self.warnings_sent if " " not in one]
         self.warnings_sent += standing_warnings
+
+    def set_steered(self, is_steered: bool) -> None:
+        self.is_steered = is_steered
+
+    def note_request(self, request: ModelRequest) -> None:
+        self.uses_tools |= bool(request.tools)
 
     def hold(self, request: str, lease: str, now: float) -> None:
         self.holds = dict(latest([*(self.holds | {request: (lease, now)}).items()], _MAX_HOLDS))

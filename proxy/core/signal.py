@@ -27,6 +27,8 @@ class BlockedCall(Struct, kw_only=True):
     tool: str
     arguments: Any
     status: Literal["pending", "approved", "rejected"] = "pending"
+    approved_arguments: Any = None  # where the reviewer edited them
+    is_whole: bool = False  # nothing of `arguments` was cut or redacted
     diff: str | None = None
     warning: str | None = None  # what else an approval would pass
     identity: CallIdentity = field(name="binding")
@@ -51,6 +53,10 @@ class Decision(Struct, kw_only=True):
     for_run: bool = False
     budget: dict[str, float] | None = None
     reason: str | None = None
+    tell: str | None = None
+    # Of a call that was approved with an edit.
+    original_arguments: Any = None
+    approved_arguments: Any = None
 
 
 class Gauge(Struct, frozen=True):

@@ -35,6 +35,7 @@ from proxy.guard.totals import Totals
 from proxy.guard.version_watcher import POLL_SECONDS
 from proxy.metering.request_cache import RequestCache
 from proxy.store.protocol import Store, StoreUnavailable
+from proxy.wire.format import Format
 
 _SWEEP_SECONDS = 30
 _PAGE_SIZE = 200
@@ -68,9 +69,11 @@ class Guard(RuleRunner):
 
     # Agents
 
-    def reserve_model(self, caller: Caller, call: ModelCall) -> ModelReservation:
+    def reserve_model(
+        self, caller: Caller, call: ModelCall, format: Format | None = None
+    ) -> ModelReservation:
         """It reserves once its `admit` passes, which a held call asks more than once."""
-        return ModelReservation(self, caller, call)
+        return ModelReservation(self, caller, call, format)
 
     async def reserve_tool(
         self,

@@ -9,42 +9,69 @@
 After a Refusal that `can_hold`, wait for `changed` and ask again.
 """
 
+import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from math import inf
+from typing import Any
+
+from msgspec.structs import replace
 
 from proxy.core import keys
 from proxy.core.budgets import Amount
 from proxy.core.caller import Caller
 from proxy.core.context import RunContext
-from proxy.core.conversation import HistoryRepair, ModelReply, Usage
+from proxy.core.conversation import HistoryRepair, ModelReply, ModelRequest, RecordedReply, Usage
+from proxy.core.hashing import digest
 from proxy.core.leases import settle
-from proxy.core.model.admission import NeedPrice, admit_model_call
-from proxy.core.model.call import ModelCall
+from proxy.core.model.admission import AdmittedModelCall, NeedPrice, admit_model_call
+from proxy.core.model.call import Correction, ModelCall
 from proxy.core.model.holds import with_hold
+from proxy.core.model.insertions import NeedHistory
+from proxy.core.model.kept_replies import NeedRecording, NeedRequestSecret, NeedRun, leave_hold
 from proxy.core.model.outcomes import record_model_error, settle_model_call
-from proxy.core.model.replies import judge_reply, record_substitute
+from proxy.core.model.replies import judge_reply, record_shown, record_substitute
+from proxy.core.model.stored_replies import save_repair
 from proxy.core.problems import Refusal
 from proxy.core.recoveries import OutcomeReport
 from proxy.core.routes import Outcome, limit_wait, next_step
-from proxy.core.transaction import Value
+from proxy.core.transaction import Need, Value
 from proxy.guard.reservation import Reservation
 from proxy.guard.run_lookup import run_of_model_call
 from proxy.guard.runner import RuleRunner
 from proxy.metering.estimates import amount_of, input_tokens, max_output, usage_of
 from proxy.metering.prices import Rates
 from proxy.store.protocol import StoreUnavailable
+from proxy.wire.format import Format
+from proxy.wire.history_editor import HistoryEditor
+from proxy.wire.recording import ReplyRecording
+
+_MAX_INLINE_BYTES = 256 * 1024
+_OF_THE_REQUEST = (
+    "request",
+    "upstream",
+    "body",
+    "is_stored",
+    "is_inferred",
+    "destination",
+    "credentials",
+)
 
 
 class ModelReservation(Reservation):
-    def __init__(self, runner: RuleRunner, caller: Caller, call: ModelCall) -> None:
+    def __init__(
+        self, runner: RuleRunner, caller: Caller, call: ModelCall, format: Format | None = None
+    ) -> None:
         super().__init__(runner, caller, call.upstream)
         self.call = call
         self.request = call.request
         self.repair: HistoryRepair | None = None
-        self.keeps_text = False
+        self.admitted = AdmittedModelCall()
+        self.recording: ReplyRecording | None = None
+        self.editor: HistoryEditor | None = None  # if anything is to be inserted
         self.hold_seconds = 0.0
+        self._format = format
         self._is_prepared = False
         self._rates: Rates | None = None
         self._watched: dict[str, int] = {}
@@ -54,13 +81,13 @@ class ModelReservation(Reservation):
             try:
                 if not self._is_prepared:
                     await self._prepare()
-                self.keeps_text = await self._commit_or_hold(admit_model_call)
-                self.call.is_reserved = self.call.kind != "fetch"
-                if self.call.is_reserved:
+                self.admitted = admitted = await self._commit_or_hold(admit_model_call)
+                if admitted.kept:
+                    self.call.kept_id = admitted.kept[0]
+                elif self.call.kind != "fetch":
+                    self.call.is_reserved = True
                     self._on_exit = partial(settle_model_call, call=self.call)
                 return
-            except NeedPrice as need:
-                await self._price(need.model)
             except StoreUnavailable as error:
                 if error.may_have_arrived and self._is_prepared:
                     self._commit_later(partial(settle, lease_id=self.call.lease, spent=Amount()))
@@ -74,9 +101,11 @@ class ModelReservation(Reservation):
         """None is for a reply that can't be read, and may have used all that was reserved."""
         self.call.spent = amount_of(usage, self._rates) if usage else None
 
-    async def record_reply(self, reply: ModelReply) -> None:
+    async def record_reply(
+        self, reply: ModelReply, recording: ReplyRecording | None = None
+    ) -> None:
         """The reply, or as much of it as came."""
-        self.call.reply = reply
+        self.call.reply, self.recording = reply, recording
         if self.call.kind == "fetch":
             await self._price(reply.model)
         if self.request.background and not reply.finished:
@@ -102,12 +131,40 @@ class ModelReservation(Reservation):
             if not self._is_unjudged:
                 await self._commit_or_hold(partial(judge_reply, text_shown=text_shown))
         except StoreUnavailable:
-            if self.keeps_text or (self.call.reply and self.call.reply.calls):
+            if self.admitted.keeps_text or (self.call.reply and self.call.reply.calls):
                 self._pass_in_shadow()
 
-    async def record_substitute(self, shown: ModelReply, repair: HistoryRepair | None) -> None:
+    async def record_substitute(
+        self, refusal: Refusal, shown: ModelReply, repair: HistoryRepair | None
+    ) -> None:
+        call, follow_up = self.call, None
+        if self._format and call.is_stored and call.secret:
+            follow_up = self._secret(self._format.follow_up_key(self.request, shown))
         with suppress(StoreUnavailable):
-            await self._commit(lambda ctx: record_substitute(ctx, self.call, shown, repair))
+            await self._commit(
+                lambda ctx: record_substitute(ctx, call, refusal, shown, repair, follow_up)
+            )
+
+    async def record_shown(self, shown: ModelReply, repair: HistoryRepair | None) -> None:
+        """The released reply reaches the client in another form than the provider gave it."""
+        with suppress(StoreUnavailable):
+            await self._commit(
+                lambda ctx: record_shown(ctx, self.call, shown, repair, released=True)
+            )
+
+    async def save_repair(self, repair: HistoryRepair) -> None:
+        with suppress(StoreUnavailable):
+            await self._commit(partial(save_repair, repair=repair))
+
+    def next_round(self, correction: Correction) -> "ModelReservation":
+        """For asking the model again, within the same response."""
+        first = self.call
+        asked = {name: getattr(first, name) for name in _OF_THE_REQUEST}
+        call = ModelCall(**asked, correction=correction, round=first.round + 1)
+        caller = replace(self._caller, run=self.run_id)
+        following = ModelReservation(self._runner, caller, call, self._format)
+        following.rules = self.rules
+        return following
 
     def can_hold(self, refusal: Refusal) -> bool:
         return self.call.can_hold(self.rules, refusal)
@@ -117,7 +174,7 @@ class ModelReservation(Reservation):
 
     async def _prepare(self) -> None:
         runner, call, request = self._runner, self.call, self.request
-        call.is_inferred = not (self._caller.run or self._caller.conversation)
+        call.is_inferred |= not (self._caller.run or self._caller.conversation)
         self._caller, stored = await run_of_model_call(runner, self._caller, call)
         if call.kind == "metered":
             call.max_usage = Usage(len(call.body) // 4)
@@ -132,11 +189,48 @@ class ModelReservation(Reservation):
         self._is_prepared = True
 
     async def _commit_or_hold(self, rule: Callable[[RunContext, ModelCall], Value]) -> Value:
-        try:
-            return await self._commit(lambda ctx: with_hold(ctx, self.call, rule))
-        except Refusal as refusal:
-            self.call.is_held |= self.can_hold(refusal)
-            raise
+        call = self.call
+        while True:
+            try:
+                result = await self._commit(lambda ctx: with_hold(ctx, call, rule))
+            except Need as need:
+                await self._provide(need)
+            except Refusal as refusal:
+                call.is_held |= self.can_hold(refusal)
+                if call.is_held and call.secret and not call.is_reserved:
+                    self._on_exit = partial(leave_hold, kept_id=call.kept_id, lease=call.lease)
+                raise
+            else:
+                self._on_exit = self._on_exit if call.is_reserved else None
+                return result
+
+    async def _provide(self, need: Need) -> None:
+        call, format = self.call, self._format
+        match need:
+            case NeedPrice(model):
+                await self._price(model)
+            case NeedRun(run):
+                self._caller = replace(self._caller, run=run)
+            case NeedRecording():
+                call.recording = (
+                    self.recording.recorded if self.recording else RecordedReply(b"", False)
+                )
+            case NeedRequestSecret():
+                assert format
+                message = need.safe_message
+                call.secret = self._secret(await self._compute(format.request_key, message))
+            case NeedHistory():
+                assert format
+                call.history = self.editor = await self._compute(format.history_editor, call.body)
+
+    async def _compute(self, work: Callable[[ModelRequest, Any], Value], given: object) -> Value:
+        """It passes over the whole request, which for a long one would delay the others."""
+        if len(self.call.body) <= _MAX_INLINE_BYTES:
+            return work(self.request, given)
+        return await asyncio.to_thread(work, self.request, given)
+
+    def _secret(self, request_key: str) -> str:
+        return digest(request_key, self._upstream, self.call.credentials(), self._caller.user or "")
 
     def _on_commit(self, ctx: RunContext) -> None:
         super()._on_commit(ctx)

@@ -110,7 +110,9 @@ class _Playback:
         asked, reply = recorded.asked, recorded.reply
         self._items = range(max(0, asked - 1), max(1, asked))
         call = ModelCall(self._request(asked), self._upstream)
-        async with self._guard.reserve_model(self._caller, call) as reservation:
+        async with self._guard.reserve_model(
+            self._caller, call, self._recording.format
+        ) as reservation:
             await reservation.admit()
             if reply and not self._result.trigger:
                 self._items = range(asked, asked + bool(reply.text) + len(reply.calls))

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from proxy.core.decisions import MAX_NOTE_CHARS, DecisionRequest
 from proxy.core.findings import SignalType
@@ -67,7 +67,11 @@ class DecisionBody(Input):
         return DecisionRequest(decision=decision, by=by, **fields)
 
 
-class Rejection(DecisionBody):
+class SteeringBody(DecisionBody):
+    tell: Text | None = Field(None, description="For the model, in the run's next request.")
+
+
+class Rejection(SteeringBody):
     call: Name | None = Field(None, description="A blocked call's id. Optional if one is pending.")
 
 
@@ -75,9 +79,12 @@ class Approval(Rejection):
     lasting: Literal["call", "run"] | None = Field(
         None, alias="for", description="`run` lifts the gate for the rest of the run."
     )
+    arguments: dict[str, JsonValue] | None = Field(
+        None, description="A JSON merge patch. The call passes only with these changes."
+    )
 
 
-class Resumption(DecisionBody):
+class Resumption(SteeringBody):
     budget: TopUp | None = None
     answers: dict[Name, Text] | None = Field(None, description="By the id of the question.")
 

@@ -17,6 +17,7 @@ from proxy.guard import ModelReservation, queries
 from proxy.server.model_call import ModelCallHandler
 from proxy.server.model_failures import (
     answer_error,
+    credentials_in,
     destination,
     may_be_unjudged,
     no_reply,
@@ -57,9 +58,10 @@ async def handle_model(ctx: RequestContext) -> web.StreamResponse:
         is_stored=format.is_stored(request),
         is_retry=ctx.headers.get("x-stainless-retry-count", "0") != "0",
         destination=partial(destination, ctx),
+        credentials=partial(credentials_in, ctx),
     )
-    reservation = ctx.guard.reserve_model(ctx.caller, call)
-    return await ModelCallHandler(ctx, format, reservation, body).answer()
+    reservation = ctx.guard.reserve_model(ctx.caller, call, format)
+    return await ModelCallHandler(ctx, format, reservation).answer()
 
 
 async def _pass_harmless(ctx: RequestContext, listed: str | None) -> web.StreamResponse:

@@ -1,21 +1,26 @@
-"""One model call that can yield tool calls: admit it, send it, judge its reply, hold if need be."""
+"""One model call that can yield tool calls: admit it, get its reply, judge that, and answer.
+
+The reply is the model's, or one that was kept for this request. If a reviewer rejects it with
+words for the model, the model is asked again, and the same response ends with its new reply.
+"""
 
 import asyncio
-import json
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 from aiohttp import web
 
-from proxy.core.conversation import ModelRequest
+from proxy.core.conversation import HistoryRepair, ModelReply, RecordedReply
 from proxy.core.errors import BadInput, TooLarge
-from proxy.core.history import carried_replies, is_midway
-from proxy.core.json import parse
-from proxy.core.model.replies import FinalAnswerWithheld
+from proxy.core.model.call import Correction
 from proxy.core.problems import Refusal
 from proxy.core.redaction import excerpt
+from proxy.core.steering.wording import not_run
+from proxy.core.transaction import encode
 from proxy.guard import ModelReservation
 from proxy.server import model_failures as failures
+from proxy.server.headers import BODY_HEADERS
+from proxy.server.model_holds import once_allowed
+from proxy.server.model_refusals import ModelRefusal
 from proxy.server.model_stream import ClientStream
 from proxy.server.refusals import refusal_for
 from proxy.server.request_context import RequestContext
@@ -23,58 +28,83 @@ from proxy.server.upstream import UpstreamFailed, UpstreamReply
 from proxy.store.protocol import StoreUnavailable
 from proxy.wire.codings import decode
 from proxy.wire.format import Format
+from proxy.wire.json_access import dump
+from proxy.wire.recording import ReplyRecording
+from proxy.wire.stream_buffer import StreamBuffer
 
-_STOPS = ("run-paused", "run-closed", "approval-required", "call-rejected", "budget-exhausted")
-_NAME_THE_RUN = (
-    "Do not retry: the request names no run, so sending it again starts another, which a "
-    "decision on this one doesn't cover. Name the run with /r/ID or Mayday-Run."
-)
+MAX_CORRECTIONS = 3  # in one response
+_MAX_EDITS = 256
 
 
 class ModelCallHandler:
-    def __init__(
-        self, ctx: RequestContext, format: Format, reservation: ModelReservation, body: bytes
-    ) -> None:
+    def __init__(self, ctx: RequestContext, format: Format, reservation: ModelReservation) -> None:
         self._ctx = ctx
         self._format = format
-        self._reservation = reservation
-        self._body = body
-        self._client = (
-            ClientStream(ctx, format, reservation) if reservation.request.stream else None
-        )
+        self._request = reservation.request
+        self._reservation = reservation  # of the current round
+        self._client = ClientStream(ctx, format, reservation) if self._request.stream else None
+        self._repair: HistoryRepair | None = None  # that the current round's request needed
+        self._withheld: ModelReply | None = None  # the reply of the round before
 
     async def answer(self) -> web.StreamResponse:
-        reservation = self._reservation
         try:
-            async with reservation:
-                await self._once_allowed(reservation.admit)
+            while True:
                 try:
-                    with await self._send() as reply:
-                        return await self._relay(reply)
-                except UpstreamFailed as failure:
-                    if self._ctx.gone:
-                        raise ConnectionResetError from None
-                    raise await failures.no_reply(reservation, failure) from None
+                    async with self._reservation:
+                        return await self._round()
+                except Refusal as refusal:
+                    if not self._begin_correction(refusal):
+                        raise
         except (Refusal, BadInput, StoreUnavailable) as error:
-            return await self._refuse(refusal_for(error))
+            withheld = self._reservation.call.reply or self._withheld
+            repair = self._repair if self._withheld else self._reservation.repair
+            stop = ModelRefusal(self._format, self._reservation, self._client, withheld, repair)
+            return await stop.answer(refusal_for(error))
         except ConnectionError:
             self._ctx.abort()
             return web.Response(status=499)  # for the log alone: the agent has left
 
+    async def _round(self) -> web.StreamResponse:
+        reservation = self._reservation
+        await once_allowed(self._ctx, reservation, self._client, reservation.admit)
+        if kept := reservation.admitted.kept:
+            return await self._deliver_kept(kept[1])
+        try:
+            with await self._send() as reply:
+                return await self._relay(reply)
+        except UpstreamFailed as failure:
+            if self._ctx.gone:
+                raise ConnectionResetError from None
+            raise await failures.no_reply(reservation, failure) from None
+
     async def _send(self) -> UpstreamReply:
-        ctx, reservation, format = self._ctx, self._reservation, self._format
-        body = self._body
-        if reservation.request.document:
-            if reservation.call.model:
-                body = format.with_model(reservation.request, body, reservation.call.model)
-                ctx.raw_path = format.path_with_model(ctx.raw_path, reservation.call.model)
-            body = format.with_repair(reservation.request, body, reservation.repair)
-            if ctx.target.upstream.ask_for_usage:
-                body = format.ask_for_usage(reservation.request, body)
+        ctx, reservation, format, request = (
+            self._ctx,
+            self._reservation,
+            self._format,
+            self._request,
+        )
+        body, self._repair = reservation.call.body, reservation.repair
+        if (editor := reservation.editor) and reservation.admitted.insertions:
+            for one in reservation.admitted.insertions:
+                editor.add(one)
+            body, self._repair = editor.body(), editor.repair_for(self._repair)
+        if request.document:
+            if model := reservation.call.model:
+                body = format.with_model(request, body, model)
+                ctx.raw_path = format.path_with_model(ctx.raw_path, model)
+            body = self._asking_for_usage(format.with_repair(request, body, self._repair))
         reservation.sending()
-        if body is self._body:
-            return await ctx.send(await ctx.body())
-        return await ctx.send(body, {"Content-Encoding": None})
+        if body is reservation.call.body:
+            sending = ctx.send(await ctx.body())
+        else:
+            sending = ctx.send(body, {"Content-Encoding": None})
+        client = self._client
+        return await (client.keep_alive_during(sending) if client and client.begun else sending)
+
+    def _asking_for_usage(self, body: bytes) -> bytes:
+        asks = self._ctx.target.upstream.ask_for_usage
+        return self._format.ask_for_usage(self._request, body) if asks else body
 
     async def _relay(self, reply: UpstreamReply) -> web.StreamResponse:
         ctx, reservation, client = self._ctx, self._reservation, self._client
@@ -96,153 +126,155 @@ class ModelCallHandler:
             raise failures.unjudged(ctx, cause, reservation.run_id, status=502) from None
 
     async def _is_stream(self, reply: UpstreamReply) -> bool:
-        request = self._reservation.request
-        is_stream = partial(
-            self._format.framing(request).is_stream, reply.media_type, request.stream
-        )
+        framing = self._format.framing(self._request)
+        is_stream = partial(framing.is_stream, reply.media_type, self._request.stream)
         if (known := is_stream(None)) is not None:
             return known
         return bool(is_stream(b"" if reply.coding else await reply.peek()))
 
     async def _relay_unstreamed(self, reply: UpstreamReply) -> web.StreamResponse:
-        ctx, reservation, limits = (
-            self._ctx,
-            self._reservation,
-            self._ctx.policy.limits,
-        )
+        ctx, reservation, limits = self._ctx, self._reservation, self._ctx.policy.limits
         body = await reply.start(limits.withheld_bytes)
         try:
             if len(body) > limits.withheld_bytes:
                 most = f"{limits.withheld_bytes:,} bytes (limits.withheld_bytes)"
                 raise TooLarge(f"The model's reply is over the limit of {most}.")
             content = decode(body, reply.coding, limits.decompressed_bytes)
-            await reservation.record_reply(model_reply := self._format.read_reply(parse(content)))
+            recording = ReplyRecording(self._format, self._request, RecordedReply(content, False))
+            await reservation.record_reply(model_reply := recording.reply(), recording)
         except BadInput:
             reservation.charge(None)
-            if not failures.may_be_unjudged(ctx, reservation):
+            if not self._may_be_unjudged():
                 raise
             return await ctx.relay(reply, reservation.headers("ok"), body)
-        if self._client and self._client.begun:
-            raise Refusal("upstream-failed", "The upstream answered a stream's request unstreamed.")
         route = "ok"
         if model_reply.failed:
             route = await failures.note_error_inside(ctx, self._format, reservation, content)
-        client, self._client = self._client, None  # keep-alives would spoil these bytes
-        try:
-            await self._once_allowed(partial(reservation.judge, text_shown=False))
-        finally:
-            self._client = client
+        if self._client and self._client.begun:
+            if not reservation.call.round or model_reply.failed:
+                raise Refusal(
+                    "upstream-failed", "The upstream answered a stream's request unstreamed."
+                )
+            return await self._judge_and_write(recording)
+        await self._judge(recording, None)  # keep-alives would spoil these bytes
+        if reservation.call.round:
+            await self._record_shown(recording, recording.reply())
+        if recording.is_edited:
+            body = dump(recording.document)
+            for name in BODY_HEADERS:
+                reply.headers.popall(name, None)
         return ctx.answer(reply, body, reservation.headers(route))
 
     async def _relay_stream(self, reply: UpstreamReply, client: ClientStream) -> web.StreamResponse:
-        ctx, reservation, buffer = self._ctx, self._reservation, client.buffer
+        ctx, reservation = self._ctx, self._reservation
+        # The client's stream may have the start of an earlier round's reply.
+        buffer = client.new_buffer() if reservation.call.round else client.buffer
         try:
             with ctx.on_hang_up(reply.close):
-                lenient = failures.may_be_unjudged(ctx, reservation)
                 # In a task of its own, so that a chunk doesn't resume every caller above this one.
-                was_read = await asyncio.create_task(client.pump(reply, lenient=lenient))
+                pumping = client.pump(reply, buffer, lenient=self._may_be_unjudged())
+                was_read = await asyncio.create_task(pumping)
             model_reply = buffer.end() if was_read else None
         except BaseException:
             await reservation.record_reply(buffer.reader.reply())
             raise
-        await reservation.record_reply(model_reply or buffer.reader.reply())
+        recording = ReplyRecording(self._format, self._request, buffer)
+        await reservation.record_reply(model_reply or buffer.reader.reply(), recording)
         if model_reply is None:
             return await client.end(b"")
-        if not (
-            model_reply.finished
-            or reservation.request.background
-            or reservation.rules.mode == "shadow"
-        ):
+        may_be_unfinished = self._request.background or reservation.rules.mode == "shadow"
+        if not (model_reply.finished or may_be_unfinished):
             raise UpstreamFailed(ctx.target.name, "http_response_incomplete")
         if model_reply.failed:
             error = buffer.reader.error_event
             client.route = await failures.note_error_inside(ctx, self._format, reservation, error)
-        text_shown = client.begun and not client.buffers_text and bool(model_reply.text)
-        await self._once_allowed(partial(reservation.judge, text_shown=text_shown))
-        return await client.end(buffer.release())
+        if buffer is client.buffer:
+            text_shown = client.begun and not client.buffers_text and bool(model_reply.text)
+            await self._judge(recording, client, text_shown=text_shown)
+            return await client.end(_rest_of(buffer, recording))
+        if model_reply.failed:
+            detail = "The model's reply to a correction ended in an error."
+            raise Refusal("upstream-failed", detail, route=client.route)
+        return await self._judge_and_write(recording)
 
-    async def _once_allowed(self, ask: Callable[[], Awaitable[None]]) -> None:
-        """Ask the guard, and under `on_blocked: hold` ask again after each decision."""
-        ctx, reservation, began = self._ctx, self._reservation, None
-        while True:
-            if ctx.gone:  # an approval must not be spent on nobody
-                raise ConnectionResetError
-            try:
-                return await ask()
-            except Refusal as refusal:
-                if not reservation.can_hold(refusal):
-                    raise
-                began = began or asyncio.get_running_loop().time()
-                if not await self._hold(refusal, began + reservation.hold_seconds):
-                    raise
+    async def _deliver_kept(self, recorded: RecordedReply) -> web.StreamResponse:
+        reservation, client = self._reservation, self._client
+        recording = ReplyRecording(self._format, self._request, recorded)
+        await reservation.record_reply(recording.reply(), recording)
+        if not (client and recorded.is_stream and recorded.framing == self._request.framing):
+            return await self._judge_and_write(recording)
+        self._asking_for_usage(reservation.call.body)  # so that the same chunk is left out again
+        await self._judge(recording, client)
+        if recording.is_edited or client.begun:
+            return await self._write(recording)
+        client.buffer.reader.start_buffering()
+        client.buffer.feed(recorded.body)
+        await self._record_shown(recording, client.buffer.end())
+        return await client.end(client.buffer.release())
 
-    async def _hold(self, refusal: Refusal, until: float) -> bool:
-        """True if something has changed, and False once the time is up."""
-        ctx, reservation, client = self._ctx, self._reservation, self._client
-        changes, loop = ctx.guard.changes, asyncio.get_running_loop()
-        if changes.holds >= (most := ctx.policy.limits.holds):
-            refusal.detail += f" It wasn't held: {most:,} calls are held already (limits.holds)."
-            return False
-        changes.holds += 1
-        changed = asyncio.create_task(reservation.changed())
-        try:
-            while (left := until - loop.time()) > 0 and not (changed.done() or ctx.gone):
-                if client:
-                    await client.write(client.buffer.keep_alive())
-                interval = reservation.rules.paused.keep_alive_seconds if client else 3600
-                await asyncio.wait(
-                    (changed, ctx.hung_up),
-                    timeout=min(left, interval),
-                    return_when=asyncio.FIRST_COMPLETED,
-                )
-            woken = changed.done() or ctx.gone
-        finally:
-            changes.holds -= 1
-            changed.cancel()
-        if changes.draining:
-            detail = "Mayday is stopping. The call is still waiting for a decision."
-            raise Refusal("shutting-down", detail, signal_id=refusal.signal_id, retry_after=1)
-        return woken
-
-    async def _refuse(self, refusal: Refusal) -> web.StreamResponse:
-        reservation, client, format = self._reservation, self._client, self._format
-        refusal.run_id = refusal.run_id or reservation.run_id
-        reservation.signal_id = refusal.signal_id or reservation.signal_id
-        if client:
-            client.route = refusal.route
-        if self._takes_message(refusal):
-            if client:
-                body, shown = client.buffer.message(refusal.safe_message)
-            else:
-                body, shown = format.message_reply(
-                    reservation.request, refusal.safe_message, reservation.call.reply
-                )
-            repair = format.plan_repair(
-                reservation.request, reservation.call.reply, shown, reservation.repair
-            )
-            await reservation.record_substitute(shown, repair)
-            if client:
-                return await client.end(body)
-            headers = reservation.headers(refusal.route)
-            return web.Response(body=body, headers=headers, content_type="application/json")
-        if refusal.resumable and reservation.call.is_inferred and _opens_a_run(reservation.request):
-            refusal.next_step = _NAME_THE_RUN
-        problem = refusal.document(model=True)
-        if client and client.begun:
-            may_work_later = refusal.route == "wait"
-            return await client.end(client.buffer.error(problem, retryable=may_work_later))
-        body = json.dumps(format.error_body(problem)).encode()
-        return web.Response(status=refusal.status(model=True), headers=refusal.headers(), body=body)
-
-    def _takes_message(self, refusal: Refusal) -> bool:
+    async def _judge(
+        self, recording: ReplyRecording, client: ClientStream | None, *, text_shown: bool = False
+    ) -> None:
+        """A call that a reviewer has edited is changed in the reply, and all is judged again."""
         reservation = self._reservation
-        if reservation.request.forces_shape:
+        judge = partial(reservation.judge, text_shown=text_shown)
+        edits_left = _MAX_EDITS
+        while True:
+            try:
+                return await once_allowed(self._ctx, reservation, client, judge)
+            except Refusal as refusal:
+                if not (refusal.kind == "call-edited" and refusal.call and edits_left):
+                    raise
+                try:
+                    recording.edit(refusal.call, refusal.approved_arguments)
+                except BadInput:
+                    raise refusal from None
+                reservation.call.reply, edits_left = recording.reply(), edits_left - 1
+
+    async def _judge_and_write(self, recording: ReplyRecording) -> web.StreamResponse:
+        await self._judge(recording, self._client)
+        return await self._write(recording)
+
+    async def _write(self, recording: ReplyRecording) -> web.StreamResponse:
+        """A reply that didn't come as this response's own bytes, after what the client has."""
+        if client := self._client:
+            events, shown = client.buffer.continue_with(recording.document)
+            await self._record_shown(recording, shown)
+            return await client.end(events)
+        await self._record_shown(recording, recording.reply())
+        as_it_came = not (recording.is_edited or recording.recorded.is_stream)
+        body = recording.recorded.body if as_it_came else dump(recording.document)
+        headers = self._reservation.headers("ok")
+        return web.Response(body=body, headers=headers, content_type="application/json")
+
+    async def _record_shown(self, recording: ReplyRecording, shown: ModelReply) -> None:
+        repair = self._format.plan_delivery(self._request, recording.document, shown)
+        await self._reservation.record_shown(shown, repair)
+
+    def _begin_correction(self, refusal: Refusal) -> bool:
+        reservation, client = self._reservation, self._client
+        call, recording = reservation.call, reservation.recording
+        is_waited_for = call.is_held or call.round or reservation.admitted.kept
+        if not (refusal.tell and refusal.call and recording and is_waited_for):
             return False
-        if isinstance(refusal, FinalAnswerWithheld):  # an answer given as a call has a schema too
-            return not (reservation.call.reply and reservation.call.reply.calls)
-        return reservation.rules.paused.on_blocked == "message" and refusal.kind in _STOPS
+        if call.kind != "generate" or call.round >= MAX_CORRECTIONS:
+            return False
+        try:
+            sent = client.buffer.sent_document() if client and not call.round else {}
+            turn = encode(self._format.withheld_turn(recording.document, sent))
+        except BadInput:  # then the rejection is an error, and the next request has the words
+            return False
+        text = not_run(refusal.call.name, refusal.tell)
+        self._reservation = reservation.next_round(Correction(text, turn, refusal.call.fingerprint))
+        self._withheld, self._repair = call.reply, self._repair or reservation.repair
+        if client:
+            client.reservation = self._reservation
+        return True
+
+    def _may_be_unjudged(self) -> bool:
+        call = self._reservation.call
+        return not call.round and failures.may_be_unjudged(self._ctx, self._reservation)
 
 
-def _opens_a_run(request: ModelRequest) -> bool:
-    history = request.history
-    return not (request.continues or is_midway(history) or carried_replies(history, 1))
+def _rest_of(buffer: StreamBuffer, recording: ReplyRecording) -> bytes:
+    return buffer.replace(recording.document)[0] if recording.is_edited else buffer.release()

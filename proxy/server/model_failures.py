@@ -90,10 +90,10 @@ def _classify(ctx: RequestContext, format: Format | None, answer: HttpReply) -> 
 
 
 def destination(ctx: RequestContext) -> str:
-    return digest(ctx.path, ctx.query, _credentials(ctx))
+    return digest(ctx.path, ctx.query)
 
 
-def _credentials(ctx: RequestContext) -> str:
+def credentials_in(ctx: RequestContext) -> str:
     headers = flatten_headers(ctx.headers)
     headers.pop("cookie", None)  # a load balancer's may change with every reply
     return credentials_of(headers, pairs_in(ctx.query))
@@ -103,7 +103,7 @@ async def _record(
     ctx: RequestContext, reservation: ModelReservation, outcome: Outcome, body: bytes, *, free: bool
 ) -> Route:
     text = body.decode(errors="replace")
-    report = await reservation.record_error(outcome, text, _credentials(ctx), free=free)
+    report = await reservation.record_error(outcome, text, credentials_in(ctx), free=free)
     return report.route
 
 

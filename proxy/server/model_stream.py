@@ -1,12 +1,14 @@
 """A model's stream on its way to the agent."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 
 from aiohttp import web
 from multidict import CIMultiDict
 
 from proxy.core.errors import BadInput
+from proxy.core.routes import Route
 from proxy.guard import ModelReservation
 from proxy.server.request_context import RequestContext
 from proxy.server.upstream import UpstreamReply
@@ -19,14 +21,12 @@ class ClientStream:
     """It begins with its first byte, so that until then a refusal can still have its status."""
 
     def __init__(self, ctx: RequestContext, format: Format, reservation: ModelReservation) -> None:
-        limits = ctx.policy.limits
-        self.buffer = StreamBuffer(
-            format, reservation.request, limits.event_bytes, limits.withheld_bytes
-        )
-        self.buffers_text = False
-        self.route = "ok"
+        self.reservation = reservation
         self._ctx = ctx
-        self._reservation = reservation
+        self._format = format
+        self.buffer = self.new_buffer()
+        self.buffers_text = False
+        self.route: Route = "ok"
         self._status = 200
         self._headers = CIMultiDict({"Content-Type": self.buffer.framing.content_type})
         self._response: web.StreamResponse | None = None
@@ -35,17 +35,33 @@ class ClientStream:
     def begun(self) -> bool:
         return self._response is not None
 
-    async def pump(self, reply: UpstreamReply, *, lenient: bool) -> bool:
+    def new_buffer(self) -> StreamBuffer:
+        limits, request = self._ctx.policy.limits, self.reservation.request
+        return StreamBuffer(self._format, request, limits.event_bytes, limits.withheld_bytes)
+
+    async def keep_alive_during(self, work: Awaitable[UpstreamReply]) -> UpstreamReply:
+        task, interval = (
+            asyncio.ensure_future(work),
+            self.reservation.rules.paused.keep_alive_seconds,
+        )
+        try:
+            while not (await asyncio.wait([task], timeout=interval))[0]:
+                await self.write(self.buffer.keep_alive())
+        finally:
+            task.cancel()
+        return task.result()
+
+    async def pump(self, reply: UpstreamReply, buffer: StreamBuffer, *, lenient: bool) -> bool:
         """Feed the buffer to the end. False if, being `lenient`, it passed the rest on unread."""
-        buffer, reader, loop = self.buffer, self.buffer.reader, asyncio.get_running_loop()
+        reader, loop = buffer.reader, asyncio.get_running_loop()
         self._status, self._headers = reply.status, reply.headers
         decoder, is_coded = Decoder(reply.coding, MAX_STREAM_BYTES), bool(reply.coding)
         for name in ("Content-Length", "Content-Encoding"):
             self._headers.popall(name, None)
-        self.buffers_text = self._reservation.keeps_text
+        self.buffers_text = self.reservation.admitted.keeps_text or buffer is not self.buffer
         if self.buffers_text:
             reader.start_buffering()
-        interval = self._reservation.rules.paused.keep_alive_seconds
+        interval = self.reservation.rules.paused.keep_alive_seconds
         unsent, due = bytearray(), loop.time() + interval
         while True:
             if self._response and not reader.buffering:
@@ -53,7 +69,7 @@ class ClientStream:
             else:
                 due = due or loop.time() + interval
                 if (late := await _chunk_by(reply, due, loop)) is None:
-                    await self.write(buffer.keep_alive() if reader.buffering else b"")
+                    await self.write(self.buffer.keep_alive() if reader.buffering else b"")
                     due = 0
                     continue
                 chunk = late
@@ -91,7 +107,7 @@ class ClientStream:
         return self._response
 
     def _own_headers(self) -> CIMultiDict[str]:
-        self._headers.update(self._reservation.headers(self.route))
+        self._headers.update(self.reservation.headers(self.route))
         return self._headers
 
 

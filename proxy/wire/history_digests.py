@@ -6,9 +6,7 @@ from hashlib import blake2b
 from itertools import takewhile
 from typing import Any, Protocol
 
-from msgspec import Struct
-
-from proxy.core.conversation import Item, ModelRequest, RawCall
+from proxy.core.conversation import HistoryPlace, Item, ModelRequest, RawCall
 from proxy.core.errors import BadInput
 from proxy.core.hashing import digest
 from proxy.core.json import canonical, parse
@@ -33,24 +31,16 @@ class HistoryFormat(Protocol):
     def is_system(self, entry: Json) -> bool: ...
 
 
-class Place(Struct, frozen=True):
-    """A point after one of the client's inputs, known by all that was said up to it."""
-
-    id: str
-    secret: str  # only a request that has this place gives it
-    index: int  # of the next entry, in this request alone
-
-
 def places_in(
     format: HistoryFormat, request: ModelRequest, entries: list[Json]
-) -> dict[str, Place]:
+) -> dict[str, HistoryPlace]:
     """By id, oldest first. System text, thinking and results' text don't count: they change."""
     said = blake2b(digest(format.name, request.continues or "").encode())
-    places: dict[str, Place] = {}
+    places: dict[str, HistoryPlace] = {}
 
     def add(index: int) -> None:
         both = said.hexdigest()
-        places.setdefault(both[:24], Place(both[:24], both[64:], index))
+        places.setdefault(both[:24], HistoryPlace(both[:24], both[64:], index))
 
     add(sum(1 for _ in takewhile(format.is_system, entries)))
     role = ""

@@ -9,9 +9,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from proxy.core.conversation import HistoryRepair, ModelRequest
+from proxy.core.conversation import HistoryPlace, HistoryRepair, ModelRequest
 from proxy.core.json import parse
-from proxy.wire.history_digests import HistoryFormat, Place, places_in
+from proxy.core.model.insertions import Insertion
+from proxy.core.transaction import decode
+from proxy.wire.history_digests import HistoryFormat, places_in
 from proxy.wire.json_access import Json, dump
 from proxy.wire.reply_documents import SEPARATOR, checking_shape
 from proxy.wire.splice import Added, splice
@@ -51,7 +53,6 @@ class HistoryEditor(ABC):
     """Edits one request. A format supplies the abstract methods, and the rest is shared."""
 
     def __init__(self, format: HistoryFormat, request: ModelRequest, body: bytes) -> None:
-        self.is_held = bool(request.continues)  # the provider has the earlier turns
         self.request = request
         self._format = format
         self._body = body
@@ -63,11 +64,11 @@ class HistoryEditor(ABC):
         self._insertions = defaultdict(list)
         self._stand_ins: dict[int, str] = {}
 
-    def end(self) -> Place:
+    def end(self) -> HistoryPlace:
         """After the client's last input, so before a prefill or trailing system entries."""
         return next(reversed(self._places.values()))
 
-    def find(self, place_id: str) -> Place | None:
+    def find(self, place_id: str) -> HistoryPlace | None:
         return self._places.get(place_id)
 
     @property
@@ -77,12 +78,19 @@ class HistoryEditor(ABC):
         with checking_shape("The history"):
             return any(piece.kind != TEXT for piece in self._pieces_of(turn))
 
-    def insert(self, place: Place, text: str, withheld: WithheldTurn | None = None) -> None:
+    def insert(self, place: HistoryPlace, text: str, withheld: WithheldTurn | None = None) -> None:
         """With `withheld`, that turn goes in first, and `text` is the result of its calls."""
         fits = withheld is not None and withheld.format == self._format.name
         self._insertions[place.index].append((text, withheld if fits else None))
 
-    def remove_stand_in(self, place: Place, text: str) -> None:
+    def add(self, insertion: Insertion) -> None:
+        if insertion.is_stand_in:
+            self.remove_stand_in(insertion.place, insertion.text)
+        else:
+            turn = decode(insertion.turn, WithheldTurn) if insertion.turn else None
+            self.insert(insertion.place, insertion.text, turn)
+
+    def remove_stand_in(self, place: HistoryPlace, text: str) -> None:
         """Take out the turn that Mayday ended with `text`, once the real one has followed it."""
         self._stand_ins[place.index] = text
 

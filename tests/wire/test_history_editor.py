@@ -175,7 +175,7 @@ def test_a_provider_that_appends_gets_only_the_answers(format, options):
     assert client.said(editor.body()) == [("result", "No.")] * 2
     sent = client.wire.read_request("", {}, json.loads(editor.body()))
     assert sent.continues == options.get("conversation", document["id"])
-    assert editor.is_held and editor.repair_for(HistoryRepair("k", None, [{}])) is None
+    assert editor.request.continues and editor.repair_for(HistoryRepair("k", None, [{}])) is None
 
 
 @pytest.mark.parametrize(

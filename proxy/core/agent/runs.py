@@ -111,7 +111,7 @@ def _widen_plan(ctx: RunContext, request: gates.PlanRequest) -> None:
     arguments = request.model_dump(exclude_none=True)
     call = Call("declare_plan", arguments, fingerprint_of(arguments["files"]), (), "mayday", "mcp")
     identity = replace(identity_of(call), gate=_PLAN_GATE)
-    if approvals := find_approvals(ctx, identity, "The plan was not changed"):
+    if approvals := find_approvals(ctx, call, identity, "The plan was not changed"):
         use_approvals(ctx, approvals, "endpoint")
     elif action != "ignore" and not any(gate.startswith(_PLAN_GATE) for gate in run.lifted_gates):
         wider = gates.GateState()

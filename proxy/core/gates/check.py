@@ -2,6 +2,8 @@
 
 from functools import cache
 
+from msgspec.structs import replace
+
 from proxy.config.gates import OtherTenant
 from proxy.config.rules import Rules
 from proxy.core.call import Call, Effect
@@ -30,7 +32,8 @@ def check_call(
     changes = cache(lambda: changes_of(call) if effect == "write" else FileChanges())
     for rule in rules.require_approval:
         if rule.action != "ignore" and (found := approval_needed(rule, state, call, changes)):
-            findings.append(found)
+            stops_call = rules.paused.gates_stop == "call" and "action" not in rule.model_fields_set
+            findings.append(replace(found, action="block") if stops_call else found)
     if state.plan is not None and triggers.scope_creep.action != "ignore":
         findings += scope_creep(state, changes().edits, triggers.scope_creep)
     # A tenant may repeat a rule of `defaults`.

@@ -1,12 +1,16 @@
 """Letting a request through to a model, and reserving the most that it can cost."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from proxy.core.budgets import Amount, counts_usd
 from proxy.core.context import RunContext
-from proxy.core.conversation import ModelRequest
+from proxy.core.conversation import ModelRequest, RecordedReply
 from proxy.core.leases import Lease, open_lease
 from proxy.core.model.call import ModelCall
+from proxy.core.model.insertions import Insertion, insertion_tokens, plan_insertions
+from proxy.core.model.kept_replies import find_keeping_run, take_kept_reply
 from proxy.core.observation import observe_history
 from proxy.core.redaction import excerpt
 from proxy.core.restrictions import check_retry_after
@@ -20,22 +24,34 @@ class NeedPrice(Need):
     model: str
 
 
-def admit_model_call(ctx: RunContext, call: ModelCall) -> bool:
-    """True if even the reply's text must wait for the judgement."""
+class AdmittedModelCall(NamedTuple):
+    keeps_text: bool = False  # even the reply's text must wait for the judgement
+    insertions: Sequence[Insertion] = ()
+    kept: tuple[str, RecordedReply] | None = None  # the reply, so that no model is asked
+
+
+def admit_model_call(ctx: RunContext, call: ModelCall) -> AdmittedModelCall:
     run, rules, generates = ctx.run, ctx.rules, call.kind == "generate"
+    if generates and call.is_inferred and ctx.is_new:
+        find_keeping_run(ctx, call)
     ctx.check_open()
     if generates:
         observe_history(ctx, call.request)
+        run.note_request(call.request)
         check_budget_warnings(ctx)
+        if run.is_steered and call.body and not call.round and (kept := take_kept_reply(ctx, call)):
+            return AdmittedModelCall(kept=kept)
+    is_steered = generates and bool(call.body) and (run.is_steered or call.correction is not None)
     pauses, wording = ctx.pauses, rules.triggers.answer_wording
     checks_wording = bool(wording.patterns) and wording.action in ("pause", "block")
     call.model = rules.fallback_model if run.on_fallback and generates else None
     keeps_text = bool(pauses) or (ctx.enforcing and checks_wording)
     if call.kind == "fetch":
-        return keeps_text
+        return AdmittedModelCall(keeps_text)
     if generates and any(one.kind == "wait" for one in run.restrictions):
         check_retry_after(ctx, "The model call", call.identity())
-    amount = Amount(call.max_usage.tokens, _max_nanos(ctx, call))
+    added = insertion_tokens(ctx) if is_steered else 0
+    amount = Amount(call.max_usage.tokens + added, _max_nanos(ctx, call))
     if pauses:
         _check_pause(ctx, call.request, pauses)
     windows = reserve(ctx, amount, again=call.is_held)
@@ -43,7 +59,7 @@ def admit_model_call(ctx: RunContext, call: ModelCall) -> bool:
         run.use_allowance(pauses, None)
     open_lease(ctx, Lease(call.lease, run.tenant, run.id, amount, windows))
     run.mark_active(ctx.now)
-    return keeps_text
+    return AdmittedModelCall(keeps_text, plan_insertions(ctx, call) if is_steered else ())
 
 
 def _max_nanos(ctx: RunContext, call: ModelCall) -> int:

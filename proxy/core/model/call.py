@@ -3,14 +3,22 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from proxy.config.rules import Rules
 from proxy.core import keys
 from proxy.core.budgets import Amount
-from proxy.core.conversation import ModelReply, ModelRequest, Usage
+from proxy.core.conversation import HistoryPlaces, ModelReply, ModelRequest, RecordedReply, Usage
 from proxy.core.hashing import digest
 from proxy.core.problems import Refusal
+
+
+class Correction(NamedTuple):
+    """The model's last reply was withheld, and it is asked again with an answer to that."""
+
+    text: str
+    turn: bytes  # that reply, as its format wrote it for a history
+    call: str | None = None  # the fingerprint of the call that was rejected
 
 
 @dataclass
@@ -22,7 +30,10 @@ class ModelCall:
     fetches: str | None = None  # the id of a stored reply
     is_stored: bool = False  # the provider keeps the reply
     is_retry: bool = False  # the client says so
-    destination: Callable[[], str] = str  # a digest of its path, query and credentials
+    destination: Callable[[], str] = str  # a digest of its path and query
+    credentials: Callable[[], str] = str  # a digest
+    correction: Correction | None = None
+    round: int = 0  # the corrections that came before it in this response
 
     # Filled in by its reservation.
     lease: str = field(default_factory=lambda: keys.new_id("op"))
@@ -35,13 +46,20 @@ class ModelCall:
     reply: ModelReply | None = None
     spent: Amount | None = field(default_factory=Amount)  # None: unknown, so all that was reserved
 
+    kept_id: str = field(default_factory=lambda: keys.new_id("kept"))  # should its reply be kept
+
+    # Given only to a rule that needs them.
+    history: HistoryPlaces | None = None
+    secret: str | None = None
+    recording: RecordedReply | None = None
+
     @cached_property
     def request_digest(self) -> str:
         return digest("request", self.upstream, self.fetches or "", self.body)
 
     def identity(self) -> str:
         """The same for a retry that the provider would treat the same."""
-        return digest(self.request_digest, self.destination(), self.model or "")
+        return digest(self.request_digest, self.destination(), self.credentials(), self.model or "")
 
     def can_hold(self, rules: Rules, refusal: Refusal) -> bool:
         return rules.paused.on_blocked == "hold" and self.kind != "metered" and refusal.resumable

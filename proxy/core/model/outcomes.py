@@ -7,6 +7,7 @@ from proxy.core.events import UpstreamReplied
 from proxy.core.hashing import digest
 from proxy.core.leases import settle
 from proxy.core.model.call import ModelCall
+from proxy.core.model.insertions import mark_sent
 from proxy.core.model.stored_replies import StoredReply, stored_conversation, stored_reply
 from proxy.core.recoveries import RecoveryEntry
 from proxy.core.recovery_log import create_recovery, end_recoveries
@@ -27,6 +28,7 @@ def settle_model_call(ctx: RunContext, call: ModelCall) -> StoredReply | None:
             stored.lease = call.lease
         if reply and not reply.failed:
             _record_success(ctx)
+            mark_sent(ctx, call)
         if reply and reply.calls and (conversation := stored_conversation(ctx, call.request)):
             conversation.withheld = True  # until they are released
     elif call.fetches and stored and stored.lease and reply and reply.finished and reply.usage:

@@ -7,7 +7,14 @@ from proxy.core.conversation import HistoryRepair, Item, ModelReply
 from proxy.core.effects import effect_of, is_final_answer
 from proxy.core.events import CallRefused
 from proxy.core.history import id_digest, item_marks, last_message, reply_mark, reply_traits
+from proxy.core.joined_approvals import join_approvals
 from proxy.core.model.call import ModelCall
+from proxy.core.model.kept_replies import (
+    check_not_delivered,
+    keep_for_follow_up,
+    keep_reply,
+    mark_delivered,
+)
 from proxy.core.model.outcomes import settle_model_call
 from proxy.core.model.stored_replies import note_shown, stored_reply
 from proxy.core.own_tools import own_tool
@@ -17,7 +24,8 @@ from proxy.core.redaction import redact_name
 from proxy.core.run import OpenSignal, ReleasedCall
 from proxy.core.run_links import add_link, released_mark
 from proxy.core.signal import Signal
-from proxy.core.signals.lifecycle import SignalDetails, raise_signal
+from proxy.core.signals.lifecycle import SignalDetails, load_signal, raise_signal
+from proxy.core.steering.wording import tell_waiting
 from proxy.core.tools.catalog import bind_to_server
 from proxy.core.triggers import observe_answer
 
@@ -49,15 +57,25 @@ def judge_reply(ctx: RunContext, call: ModelCall, *, text_shown: bool) -> None:
         raise ctx.refusal("upstream-failed", detail, route="decide", next_step=step)
     if stored:
         stored.released = reply.finished
-    _remember(ctx, call, reply, None)
+    record_shown(ctx, call, reply, None, released=True)
 
 
 def record_substitute(
-    ctx: RunContext, call: ModelCall, shown: ModelReply, repair: HistoryRepair | None
+    ctx: RunContext,
+    call: ModelCall,
+    refusal: Refusal,
+    shown: ModelReply,
+    repair: HistoryRepair | None,
+    follow_up: str | None,
 ) -> None:
     """Mayday has ended the turn in the model's place, and the client may go on from that."""
     ctx.run.stop_clock(ctx.now)
-    _remember(ctx, call, shown, repair)
+    record_shown(ctx, call, shown, repair, released=False)
+    if follow_up and ctx.run.is_steered:
+        keep_for_follow_up(ctx, call, follow_up)
+    signal = load_signal(ctx.txn, refusal.signal_id) if refusal.signal_id else None
+    if signal and signal.gate and signal.action == "block":
+        tell_waiting(ctx, signal)
 
 
 def _judge_content(
@@ -77,19 +95,38 @@ def _judge_content(
         if effect:
             name = redact_name(call.name, 200)
             released.append(ReleasedCall(id_digest(raw), name, call.fingerprint, effect))
-    admission = Admission(ctx, "reply", again=model_call.is_held) if calls else None
-    if admission:
+    is_whole = reply.finished and not reply.failed and not ctx.run.closed
+    if calls and ctx.run.is_steered:
+        check_not_delivered(ctx, model_call)
+    admission = Admission(ctx, "reply", again=model_call.is_held)
+    try:
         admission.check_all(calls)
-    if not released and reply.finished and not reply.failed and not ctx.run.closed:
-        said = "\n".join([reply.text, *(raw.arguments for raw in reply.calls)])
-        _judge_answer(ctx, said, paused_by, text_shown and not reply.calls)
-    if admission:
+        if is_whole and not released and reply.is_mid_turn:
+            _judge_mid_turn(ctx, paused_by)
+        elif is_whole and not released:
+            said = "\n".join([reply.text, *(raw.arguments for raw in reply.calls)])
+            _judge_answer(ctx, said, paused_by, text_shown and not reply.calls)
         admission.commit()
-        ctx.run.release(released)
+    except Refusal as refusal:
+        if refusal.resumable and calls and is_whole and model_call.kind == "generate":
+            keep_reply(ctx, model_call, [call for call, _ in calls], refusal)
+        raise
+    ctx.run.release(released)
+    if calls and ctx.run.is_steered:
+        mark_delivered(ctx, model_call, [call for call, _ in calls])
+    for call, approvals in admission.approved:
+        join_approvals(ctx, call, approvals, is_inferred=model_call.is_inferred)
     for call, effect in calls:
         own = None if call.upstream else own_tool(call.name, call.description)
         if effect and (own or ctx.txn.policy.mcp_upstreams):
             add_link(ctx, released_mark(call, own or call.names[-1]), unique=False)
+
+
+def _judge_mid_turn(ctx: RunContext, paused_by: OpenSignal | None) -> None:
+    """It is held like a call, since other text in its place would end the turn."""
+    if paused_by:
+        detail = f"The model's unfinished turn was withheld: {paused_by.reason}."
+        raise ctx.refusal("run-paused", detail, paused_by.id, resumable=True)
 
 
 def _judge_answer(ctx: RunContext, said: str, paused_by: OpenSignal | None, shown: bool) -> None:
@@ -114,15 +151,20 @@ def _judge_answer(ctx: RunContext, said: str, paused_by: OpenSignal | None, show
     end_recoveries(ctx, "stopped", lambda one: one.route != "inspect")
 
 
-def _remember(
-    ctx: RunContext, call: ModelCall, shown: ModelReply, repair: HistoryRepair | None
+def record_shown(
+    ctx: RunContext,
+    call: ModelCall,
+    shown: ModelReply,
+    repair: HistoryRepair | None,
+    *,
+    released: bool,
 ) -> None:
     """What the next request needs to go on from the reply that its client has."""
     if call.is_inferred:
         _link_reply(ctx, call.request.history, shown)
     if call.is_stored and shown.id:
         stored_reply(ctx, shown.id)
-    note_shown(ctx, call.request, shown, repair, released=shown is call.reply)
+    note_shown(ctx, call.request, shown, repair, released=released)
 
 
 def _link_reply(ctx: RunContext, history: list[Item], shown: ModelReply) -> None:

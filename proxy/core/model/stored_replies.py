@@ -54,7 +54,11 @@ def note_shown(
         conversation.withheld &= not released
         conversation.tokens = shown.usage.tokens if shown.usage else conversation.tokens
     if repair:
-        (stored_reply(ctx, repair.key)).repair = _storable(repair)
+        save_repair(ctx, repair)
+
+
+def save_repair(ctx: RunContext, repair: HistoryRepair) -> None:
+    stored_reply(ctx, repair.key).repair = _storable(repair)
 
 
 def _storable(repair: HistoryRepair) -> HistoryRepair:

@@ -16,10 +16,12 @@ _CUTS = ((12_000, 50), (2000, 50), (200, 10))  # characters of a string, and ite
 
 
 def blocked_call(call: Call, identity: CallIdentity, warning: str | None = None) -> BlockedCall:
+    arguments = preview_arguments(call)
     return BlockedCall(
         id=keys.new_id("call"),
         tool=excerpt(call.name, 300),
-        arguments=preview_arguments(call),
+        arguments=arguments,
+        is_whole=arguments == call.arguments,
         diff=preview_diff(call),
         warning=excerpt(warning, 500) if warning else None,
         identity=identity,

@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from proxy.core.admission import Admission
-from proxy.core.approvals import CallDecision
-from proxy.core.call import Call, Effect
+from proxy.core.approvals import CallDecision, decisions_on, edits_to
+from proxy.core.call import Call, Effect, identity_of
 from proxy.core.context import RunContext
 from proxy.core.effects import effect_of
+from proxy.core.joined_approvals import joined_approvals
 from proxy.core.leases import WriteIntent
 from proxy.core.problems import Refusal
 from proxy.core.recovery_log import end_recovery
@@ -86,6 +87,15 @@ def admit_tool_call(
     except Refusal:
         ctx.run.expect_duplicate_of(call)
         raise
+
+
+def refund_approvals(ctx: RunContext, call: Call) -> None:
+    """The call used its approvals at an endpoint, and then did not run."""
+    identity = identity_of(call)
+    decisions = decisions_on(ctx, identity) + edits_to(ctx, call, identity)
+    for one in [*decisions, *joined_approvals(ctx, call)[:1]]:
+        if not (one.rejected or one.patch):
+            one.left = one.left.plus("endpoint", 1)
 
 
 def _admit(ctx: RunContext, call: Call, intent: WriteIntent, lease: str, known: Known) -> Admitted:

@@ -1,12 +1,12 @@
 """An MCP call that a server answers with `input_required` comes again. It is still one call."""
 
 from proxy.core import keys
-from proxy.core.approvals import refund_approvals
 from proxy.core.call import Call
 from proxy.core.caller import Caller
 from proxy.core.context import RunContext
 from proxy.core.hashing import digest
 from proxy.core.run import latest
+from proxy.core.tools.admission import refund_approvals
 from proxy.core.transaction import Transaction
 
 _SECONDS = 3600  # a person may be filling in a form

@@ -4,7 +4,6 @@ from msgspec import Struct
 
 from proxy.config.rules import Rules
 from proxy.core import keys
-from proxy.core.approvals import refund_approvals
 from proxy.core.call import Effect, call_key
 from proxy.core.context import RunContext
 from proxy.core.events import UpstreamReplied
@@ -17,7 +16,7 @@ from proxy.core.routes import Outcome, next_step
 from proxy.core.routes.lookups import LookupResult
 from proxy.core.run import OpenRecovery
 from proxy.core.signals.lifecycle import SignalDetails, raise_signal
-from proxy.core.tools.admission import Admitted
+from proxy.core.tools.admission import Admitted, refund_approvals
 from proxy.core.tools.reads import note_read
 from proxy.core.tools.retry_checks import note_lookup
 from proxy.core.tools.writes import finish_write, load_write, location_of, save_write, unknown_of

@@ -31,7 +31,7 @@ class MessagesEditor(HistoryEditor):
         return [join_content(first, second)] if both_users else [first, second]
 
     def appends(self) -> bool:
-        return self.is_held
+        return bool(self.request.continues)
 
     def continue_from(self, document: Json, reply_id: str) -> None:
         document["thread"] = document["thread"] | {"previous_message_id": reply_id}

@@ -21,6 +21,7 @@ from proxy.wire.json_access import (
 from proxy.wire.stream_reader import StreamReader, StreamSnapshot, error_of
 from proxy.wire.usage import nonzero_usage, token_count
 
+_PAUSED = "pause_turn"
 _PROVIDER_RUN = ("server_tool_use", "mcp_tool_use")
 
 
@@ -37,6 +38,7 @@ def read_reply(document: Any) -> ModelReply:
         calls=[call for block in blocks if (call := call_of(block))],
         usage=_read_usage(body.get("usage")),
         failed=failed,
+        is_mid_turn=body.get("stop_reason") == _PAUSED,
     )
 
 
@@ -82,6 +84,7 @@ class MessagesReader(StreamReader[_MessagesSnapshot]):
         self._open: set[int] = set()
         self._next_index = 0
         self._usage: Json = {}
+        self._is_mid_turn = False
 
     def read(self, name: str, event: Json) -> bool:
         kind = event.get("type") or name
@@ -98,7 +101,8 @@ class MessagesReader(StreamReader[_MessagesSnapshot]):
         elif kind == "message_delta":
             self.start_buffering()
             self._overlay(event.get("usage"))
-            if mapping(event.get("delta"), "`delta`").get("stop_reason"):
+            if stop_reason := mapping(event.get("delta"), "`delta`").get("stop_reason"):
+                self._is_mid_turn = stop_reason == _PAUSED
                 self.finish()
         elif kind == "message_stop":
             self.finish()
@@ -111,7 +115,9 @@ class MessagesReader(StreamReader[_MessagesSnapshot]):
 
     def reply(self) -> ModelReply:
         calls = [_with_input(block.call, block.input) for block in self._blocks if block.call]
-        return self.build_reply(self._text(), calls, _read_usage(self._usage))
+        reply = self.build_reply(self._text(), calls, _read_usage(self._usage))
+        reply.is_mid_turn = self._is_mid_turn
+        return reply
 
     def write_ending(self, before: _MessagesSnapshot, added: str, shown: ModelReply) -> bytes:
         index, stop = before.next_index, {"stop_reason": "end_turn", "stop_sequence": None}

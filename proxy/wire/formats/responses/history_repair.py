@@ -41,7 +41,9 @@ def plan_repair(
         if all(refusals) or conversation or not body:
             previous = None if conversation else withheld.id
             return HistoryRepair(
-                conversation or shown.id, previous, [*filter(None, refusals), said]
+                conversation or shown.id,
+                previous,
+                [*filter(None, refusals), *([said] if shown.text else [])],
             )
     # Go on from before this turn, and tell it again.
     previous = earlier.previous if earlier else body.get("previous_response_id") or None
