@@ -12,7 +12,7 @@ from proxy.core.edits import loose_fingerprint, merge_patch
 from proxy.core.findings import rule_key
 from proxy.core.json import canonical, parse
 from proxy.core.problems import Refusal
-from proxy.core.redaction import excerpt, redact
+from proxy.core.redaction import excerpt
 from proxy.core.run import CallCounts, Run
 from proxy.core.signal import BlockedCall, Signal
 from proxy.core.signals.call_preview import preview_arguments
@@ -144,7 +144,7 @@ def _rejection(ctx: RunContext, call: Call, decision: CallDecision, what: str) -
     if decision.note:
         detail += f" The reviewer's note: {decision.note}"
     if decision.tell and not ctx.run.tokens:  # no model of this run goes through Mayday
-        detail += f" The reviewer's message: {redact(decision.tell)}"
+        detail += f" The reviewer's message: {decision.tell}"
     return ctx.refusal("call-rejected", detail, decision.signal_id, call=call, tell=decision.tell)
 
 

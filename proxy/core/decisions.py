@@ -176,15 +176,18 @@ def _has_model(ctx: RunContext) -> bool:
 
 
 def _tell_of(request: DecisionRequest) -> str | None:
-    return trimmed(request.tell or "") or None
+    return clean_note(request.tell)
 
 
 def _answers(signal: Signal, request: DecisionRequest) -> list[str]:
-    """As the reviewer wrote them, for the model."""
     if not (signal.questions and request.decision == "resume"):
-        return [request.answer] if request.answer else []
+        return list(filter(None, [clean_note(request.answer)]))
     given = ((one.text, request.answers.get(one.id) or request.answer) for one in signal.questions)
-    return [f'You asked: "{question}" The answer: {answer}' for question, answer in given if answer]
+    return [
+        f'You asked: "{question}" The answer: {clean_note(answer)}'
+        for question, answer in given
+        if answer
+    ]
 
 
 def _resume(ctx: RunContext | None, signal: Signal, request: DecisionRequest) -> None:

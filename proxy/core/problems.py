@@ -110,7 +110,7 @@ class Refusal(Exception):
         proxy_error: str | None = None,  # an RFC 9209 token
         resumable: bool = False,  # a decision on `signal_id` may let the call go on
         call: Call | None = None,  # that a reviewer rejected or edited
-        tell: str | None = None,  # the reviewer's words for the model, not redacted
+        tell: str | None = None,  # the reviewer's words for the model
         approved_arguments: Any = None,
     ) -> None:
         super().__init__(detail)

@@ -83,7 +83,7 @@ class ModelReservation(Reservation):
                     await self._prepare()
                 self.admitted = admitted = await self._commit_or_hold(admit_model_call)
                 if admitted.kept:
-                    self.call.kept_id = admitted.kept[0]
+                    self.call.kept_id = admitted.kept.id
                 elif self.call.kind != "fetch":
                     self.call.is_reserved = True
                     self._on_exit = partial(settle_model_call, call=self.call)

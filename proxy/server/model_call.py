@@ -31,6 +31,7 @@ from proxy.wire.format import Format
 from proxy.wire.json_access import dump
 from proxy.wire.recording import ReplyRecording
 from proxy.wire.stream_buffer import StreamBuffer
+from proxy.wire.stream_reader import NOT_RUN
 
 MAX_CORRECTIONS = 3  # in one response
 _MAX_EDITS = 256
@@ -51,7 +52,8 @@ class ModelCallHandler:
             while True:
                 try:
                     async with self._reservation:
-                        return await self._round()
+                        if (response := await self._round()) is not None:
+                            return response
                 except Refusal as refusal:
                     if not self._begin_correction(refusal):
                         raise
@@ -64,11 +66,17 @@ class ModelCallHandler:
             self._ctx.abort()
             return web.Response(status=499)  # for the log alone: the agent has left
 
-    async def _round(self) -> web.StreamResponse:
+    async def _round(self) -> web.StreamResponse | None:
+        """None if the model is to be asked again."""
         reservation = self._reservation
         await once_allowed(self._ctx, reservation, self._client, reservation.admit)
         if kept := reservation.admitted.kept:
-            return await self._deliver_kept(kept[1])
+            recording = ReplyRecording(self._format, self._request, kept.recording)
+            await reservation.record_reply(recording.reply(), recording)
+            if kept.is_due:
+                return await self._deliver_kept(recording)
+            self._next_round(recording, NOT_RUN)
+            return None
         try:
             with await self._send() as reply:
                 return await self._relay(reply)
@@ -197,10 +205,8 @@ class ModelCallHandler:
             raise Refusal("upstream-failed", detail, route=client.route)
         return await self._judge_and_write(recording)
 
-    async def _deliver_kept(self, recorded: RecordedReply) -> web.StreamResponse:
-        reservation, client = self._reservation, self._client
-        recording = ReplyRecording(self._format, self._request, recorded)
-        await reservation.record_reply(recording.reply(), recording)
+    async def _deliver_kept(self, recording: ReplyRecording) -> web.StreamResponse:
+        reservation, client, recorded = self._reservation, self._client, recording.recorded
         if not (client and recorded.is_stream and recorded.framing == self._request.framing):
             return await self._judge_and_write(recording)
         self._asking_for_usage(reservation.call.body)  # so that the same chunk is left out again
@@ -252,24 +258,26 @@ class ModelCallHandler:
         await self._reservation.record_shown(shown, repair)
 
     def _begin_correction(self, refusal: Refusal) -> bool:
-        reservation, client = self._reservation, self._client
-        call, recording = reservation.call, reservation.recording
-        is_waited_for = call.is_held or call.round or reservation.admitted.kept
-        if not (refusal.tell and refusal.call and recording and is_waited_for):
+        call, recording = self._reservation.call, self._reservation.recording
+        if not (refusal.tell and refusal.call and recording and (call.is_held or call.round)):
             return False
         if call.kind != "generate" or call.round >= MAX_CORRECTIONS:
             return False
         try:
-            sent = client.buffer.sent_document() if client and not call.round else {}
-            turn = encode(self._format.withheld_turn(recording.document, sent))
+            text = not_run(refusal.call.name, refusal.tell)
+            self._next_round(recording, text, refusal.call.fingerprint)
         except BadInput:  # then the rejection is an error, and the next request has the words
             return False
-        text = not_run(refusal.call.name, refusal.tell)
-        self._reservation = reservation.next_round(Correction(text, turn, refusal.call.fingerprint))
-        self._withheld, self._repair = call.reply, self._repair or reservation.repair
+        return True
+
+    def _next_round(self, withheld: ReplyRecording, text: str, rejected: str | None = None) -> None:
+        reservation, client = self._reservation, self._client
+        sent = client.buffer.sent_document() if client and not reservation.call.round else {}
+        turn = encode(self._format.withheld_turn(withheld.document, sent))
+        self._reservation = reservation.next_round(Correction(text, turn, rejected))
+        self._withheld, self._repair = reservation.call.reply, self._repair or reservation.repair
         if client:
             client.reservation = self._reservation
-        return True
 
     def _may_be_unjudged(self) -> bool:
         call = self._reservation.call

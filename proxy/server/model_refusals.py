@@ -20,7 +20,7 @@ _NAME_THE_RUN = (
 )
 _SEND_WHEN_APPROVED = (
     "Do not retry yet: the request names no run, so that would start another. Once a reviewer "
-    "approves the call, send the same request again."
+    "approves the call, send the same request again. Or name the run with /r/ID or Mayday-Run."
 )
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from proxy.core.budgets import Amount, counts_usd
 from proxy.core.context import RunContext
-from proxy.core.conversation import ModelRequest, RecordedReply
+from proxy.core.conversation import ModelRequest
 from proxy.core.leases import Lease, open_lease
 from proxy.core.model.call import ModelCall
 from proxy.core.model.insertions import Insertion, insertion_tokens, plan_insertions
-from proxy.core.model.kept_replies import find_keeping_run, take_kept_reply
+from proxy.core.model.kept_replies import TakenReply, find_keeping_run, take_kept_reply
 from proxy.core.observation import observe_history
 from proxy.core.redaction import excerpt
 from proxy.core.restrictions import check_retry_after
@@ -27,7 +27,7 @@ class NeedPrice(Need):
 class AdmittedModelCall(NamedTuple):
     keeps_text: bool = False  # even the reply's text must wait for the judgement
     insertions: Sequence[Insertion] = ()
-    kept: tuple[str, RecordedReply] | None = None  # the reply, so that no model is asked
+    kept: TakenReply | None = None  # then nothing is reserved, and no model asked
 
 
 def admit_model_call(ctx: RunContext, call: ModelCall) -> AdmittedModelCall:
@@ -39,7 +39,7 @@ def admit_model_call(ctx: RunContext, call: ModelCall) -> AdmittedModelCall:
         observe_history(ctx, call.request)
         run.note_request(call.request)
         check_budget_warnings(ctx)
-        if run.is_steered and call.body and not call.round and (kept := take_kept_reply(ctx, call)):
+        if run.is_steered and call.body and (kept := take_kept_reply(ctx, call)):
             return AdmittedModelCall(kept=kept)
     is_steered = generates and bool(call.body) and (run.is_steered or call.correction is not None)
     pauses, wording = ctx.pauses, rules.triggers.answer_wording

@@ -72,6 +72,7 @@ def _add_correction(ctx: RunContext, call: ModelCall, correction: Correction) ->
         steering.drop_unplaced(correction.call, "tell")  # the same words, as a message of their own
     message = tell_model(ctx, correction.text)
     message.places, message.agent = [end.id], agent_of(call.request)
+    steering.messages.sort(key=lambda one: not one.places)  # the model had not seen those yet
     stored = sum(len(one.turn or b"") for one in steering.messages)
     if stored + len(correction.turn) <= _MAX_TURN_BYTES:
         message.turn = encrypt(correction.turn, derive_key(end.secret))

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -50,6 +51,13 @@ class NeedRun(Need):
     run: str
 
 
+class TakenReply(NamedTuple):
+    id: str
+    recording: RecordedReply
+    # False where the provider has it for good, and only waits to hear that its calls weren't run.
+    is_due: bool
+
+
 def keep_reply(ctx: RunContext, call: ModelCall, calls: list[Call], refusal: Refusal) -> None:
     steering = load_steering(ctx)
     held_by = call.lease if call.can_hold(ctx.rules, refusal) else None
@@ -95,14 +103,14 @@ def find_keeping_run(ctx: RunContext, call: ModelCall) -> None:
                 raise NeedRun(run_id)
 
 
-def take_kept_reply(ctx: RunContext, call: ModelCall) -> tuple[str, RecordedReply] | None:
-    """The id and bytes of the reply that this request is to get, if it passes its judgement."""
+def take_kept_reply(ctx: RunContext, call: ModelCall) -> TakenReply | None:
     steering = load_steering(ctx)
-    if kept := _deliverable(ctx, steering, call):
+    if not call.round and (kept := _deliverable(ctx, steering, call)):
         data, key = ctx.txn.load(_key(ctx, kept), bytes), _unlock(kept, _secret_of(ctx, call))
         if data and key and (recording := decrypt(data, key, RecordedReply)):
-            _hide_safe_message(ctx, steering, call)
-            return kept.id, recording
+            if is_due := _is_approved(ctx, kept) or _is_pending(ctx, kept):
+                _hide_safe_message(ctx, steering, call)
+            return TakenReply(kept.id, recording, is_due)
     for one in list(steering.kept):
         if _is_over(ctx, one, call):
             _drop(ctx, steering, one)

@@ -108,7 +108,13 @@ def _judge_content(
             _judge_answer(ctx, said, paused_by, text_shown and not reply.calls)
         admission.commit()
     except Refusal as refusal:
-        if refusal.resumable and calls and is_whole and model_call.kind == "generate":
+        if (
+            refusal.resumable
+            and calls
+            and is_whole
+            and model_call.kind == "generate"
+            and model_call.body
+        ):
             keep_reply(ctx, model_call, [call for call, _ in calls], refusal)
         raise
     ctx.run.release(released)
