@@ -18,7 +18,6 @@ from proxy.core.steering.wording import not_run
 from proxy.core.transaction import encode
 from proxy.guard import ModelReservation
 from proxy.server import model_failures as failures
-from proxy.server.headers import BODY_HEADERS
 from proxy.server.model_holds import once_allowed
 from proxy.server.model_refusals import ModelRefusal
 from proxy.server.model_stream import ClientStream

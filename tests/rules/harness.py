@@ -26,8 +26,17 @@ from proxy.core.audit import write_audit_log
 from proxy.core.budgets import Amount
 from proxy.core.caller import Caller
 from proxy.core.context import RunContext
-from proxy.core.conversation import Item, ModelReply, ModelRequest, RawCall, Usage
+from proxy.core.conversation import (
+    HistoryPlace,
+    Item,
+    ModelReply,
+    ModelRequest,
+    RawCall,
+    RecordedReply,
+    Usage,
+)
 from proxy.core.decisions import DecisionRequest, decide
+from proxy.core.hashing import digest
 from proxy.core.model.admission import admit_model_call
 from proxy.core.model.call import ModelCall
 from proxy.core.model.holds import with_hold
@@ -305,17 +314,33 @@ class ToolExchange:
         return self.agent.apply(rule, *args, upstream=self.call.upstream, **kwargs)
 
 
+class Places:
+    """A place after each item of a history."""
+
+    is_mid_turn = False
+
+    def __init__(self, history):
+        ids = [digest(repr(history[:index])) for index in range(len(history) + 1)]
+        self._places = {id_: HistoryPlace(id_, id_[::-1], index) for index, id_ in enumerate(ids)}
+        self.find = self._places.get
+
+    def end(self):
+        return next(reversed(self._places.values()))
+
+
 class ModelExchange:
     def __init__(self, agent, reserves=100, model="large", **request):
         self.agent = agent
         request = ModelRequest(document={}, model=model, history=list(agent.history), **request)
         self.call = ModelCall(request, "openai", body=repr((model, agent.history)).encode())
         self.call.max_usage = Usage(reserves)
+        self.call.recording, self.call.history = RecordedReply(b"", False), Places(request.history)
         prices = dict.fromkeys(("large", "small"), reserves * NANOS_PER_TOKEN)
         self.call.max_nanos = {model: None} | prices
 
     def admit(self):
-        self.keeps_text = self._apply_or_hold(admit_model_call)
+        admitted = self._apply_or_hold(admit_model_call)
+        self.keeps_text, self.told = admitted.keeps_text, [one.text for one in admitted.insertions]
         self.call.is_reserved = True
 
     def reply(self, *calls, text="", uses=10, text_shown=False):
