@@ -18,6 +18,7 @@ from proxy.core.steering.wording import not_run
 from proxy.core.transaction import encode
 from proxy.guard import ModelReservation
 from proxy.server import model_failures as failures
+from proxy.server.headers import drop_body_headers
 from proxy.server.model_holds import once_allowed
 from proxy.server.model_refusals import ModelRefusal
 from proxy.server.model_stream import ClientStream
@@ -168,8 +169,7 @@ class ModelCallHandler:
             await self._record_shown(recording, recording.reply())
         if recording.is_edited:
             body = dump(recording.document)
-            for name in BODY_HEADERS:
-                reply.headers.popall(name, None)
+            drop_body_headers(reply.headers)
         return ctx.answer(reply, body, reservation.headers(route))
 
     async def _relay_stream(self, reply: UpstreamReply, client: ClientStream) -> web.StreamResponse:

@@ -57,7 +57,7 @@ def check_in_flight(ctx: RunContext, write: WriteState, intent: WriteIntent) -> 
             )
             raise ctx.refusal(
                 "outcome-unknown",
-                f"{intent.target} was not sent: the same write is still in earlier.",
+                f"{intent.target} was not sent: the same write is still in flight.",
                 recovery=recovery_view(recovery),
                 next_step="Wait, then read the target. If you left before the answer came, the "
                 "same request will get that answer once it is there.",

@@ -48,7 +48,7 @@ ON_RESULT = (
     TriggerRow(declared_fields.conflicting_values, "conflicting_context"),
     TriggerRow(declared_fields.stale_data, "conflicting_context"),
 )
-# (state, use, tool, rules), before a call is let through.
+# (state, call, tool, rules), before a call is let through.
 ON_CALL = (
     TriggerRow(declared_fields.changed_target, "conflicting_context", "high"),
     TriggerRow(stuck.low_trust_fallback, "tool_failure"),
