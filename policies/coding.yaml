@@ -9,9 +9,34 @@ defaults:
     hold_seconds: 1800
     final_answer: allow # a paused agent can still tell you where it got to
   require_approval:
-    - {command: git push, reason: Publishes commits}
-    - {command: [git reset --hard, git clean], reason: Discards uncommitted work}
-    - {command: [npm publish, terraform apply, kubectl delete], reason: Changes a live system}
-    - {path: "**/migrations/**", reason: Schema change}
-    - {path: "**/.github/workflows/**", reason: CI change}
-    - {path: "**/.env", reason: Secrets file}
+    # Each `risk` covers the common tools of its kind. Dry runs and --help pass.
+    # To let something through, add for example `except: {command: gh pr create}` to its rule.
+    - risk: discard # git reset --hard, git checkout ., git stash drop, rm -rf src
+      reason: Discards uncommitted work or history
+    - risk: publish # git push, gh pr merge, npm publish, docker push
+      reason: Publishes commits or a release
+    - risk: database # alembic upgrade, prisma db push, psql -c "DROP …"
+      reason: Changes a database or its schema
+    - risk: infrastructure # terraform apply, kubectl delete, aws s3 rm, fly deploy
+      reason: Changes a live system
+    - path: ["**/migrations/**", "**/alembic/versions/**", "**/db/{migrate,migration,changelog}/**"]
+      except:
+        - path: "**/{test,tests,docs}/**/migrations/**"
+        - path: "**/django/db/migrations/**" # the framework's own source
+        - path: "**/migrations/{__init__.py,__pycache__}"
+        - command: mkdir
+      reason: Schema change
+    - path:
+        - "**/.github/{workflows,actions}/**"
+        - "**/{.circleci,.buildkite}/**"
+        - "**/{.gitlab-ci,.travis,azure-pipelines,bitbucket-pipelines}.yml"
+        - "**/Jenkinsfile"
+      reason: CI change
+    - path:
+        - "**/{.env,.env.*,.envrc,.netrc,.pypirc,credentials.json,secrets.{json,toml,yaml,yml}}"
+        - "**/{.ssh,.aws,.kube}/**"
+        - "**/*.{pem,key}"
+      except:
+        - path: "**/.env.{example,sample,template,dist}"
+        - path: "**/{test,tests}/**/*.{pem,key}"
+      reason: Secrets file

@@ -1,10 +1,10 @@
 """Gates: rules that judge a call before it runs."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from proxy.config.base import Block, Severity, Trigger, parsed_by, string_list
+from proxy.config.base import Block, Severity, Trigger, as_list, parsed_by, string_list
 from proxy.config.patterns import compile_re2
 
 
@@ -32,6 +32,7 @@ OneOrMore = Text | Annotated[list[Text], Field(min_length=1)]
 Pattern = Annotated[str, Field(min_length=1), parsed_by(compile_re2)]
 Scalar = bool | int | float | str | None
 Bound = int | float
+Risk = Literal["discard", "publish", "database", "infrastructure"]
 
 
 class Comparison(Block):
@@ -85,13 +86,16 @@ class Measure(Block):
         return self
 
 
-class ApprovalRule(Trigger):
-    """Fires on a call that meets every condition given."""
+class Conditions(Block):
+    """Which calls a rule, or an exception to it, is for."""
 
     tool: OneOrMore | None = Field(None, description="Globs over tool names.")
     command: OneOrMore | None = Field(None, description="Shell commands, such as git push.")
+    risk: Risk | Annotated[list[Risk], Field(min_length=1)] | None = Field(
+        None, description="Kinds of shell command: discard, publish, database or infrastructure."
+    )
     path: Annotated[OneOrMore, AfterValidator(_valid_path_globs)] | None = Field(
-        None, description="Globs over the files that a write names."
+        None, description="Globs over the files that a write changes."
     )
     adds: OneOrMore | None = Field(None, description="Functions called in added code.")
     when: dict[Text, Annotated[Comparison, BeforeValidator(_with_operator)]] = Field(
@@ -99,14 +103,27 @@ class ApprovalRule(Trigger):
     )
     measure: Measure | None = Field(None, description="A number from an earlier result.")
     reason: str = Field("The policy gates this call", description="Shown to the reviewer.")
-    route: str | None = Field(None, description="The signal's route: who should decide.")
-    severity: Severity = Field("medium", description="The signal's severity.")
 
     @model_validator(mode="after")
     def _has_a_condition(self) -> Self:
-        if not (self.tool or self.command or self.path or self.adds or self.when):
-            raise ValueError("say which calls it is for: tool, command, path, adds or when")
+        if not (self.tool or self.command or self.risk or self.path or self.adds or self.when):
+            raise ValueError("say which calls it is for: tool, command, risk, path, adds or when")
         return self
+
+
+class ApprovalRule(Conditions, Trigger):
+    """Fires on a call that meets every condition given."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    except_: Annotated[
+        list[Conditions],
+        BeforeValidator(as_list, json_schema_input_type=list[Conditions] | Conditions),
+    ] = Field(
+        [], alias="except", description="What the rule lets pass: one set of conditions, or a list."
+    )
+    route: str | None = Field(None, description="The signal's route: who should decide.")
+    severity: Severity = Field("medium", description="The signal's severity.")
 
 
 class ScopeCreep(Trigger):

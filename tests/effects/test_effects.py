@@ -174,3 +174,24 @@ def test_the_command_explains_each_verdict(tmp_path):
         {"name": "drop_a", "effect": "write", "why": 'its name says "drop"'},
         {"name": "bash", "effect": "read", "why": "every part of its command only reads"},
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "line"),
+    [
+        ("execute", {"command": "pytest"}, "pytest"),
+        ("workspace", {"cmd": "CI=1 npm test", "timeoutMs": 5, "cwd": "a"}, "CI=1 npm test"),
+        ("mcp__box__go", {"command": ["ls", "-l"]}, "ls -l"),
+        ("thermostat", {"command": "sleep"}, None),
+        ("execute", {"command": "SELECT 1"}, None),
+        ("redis", {"command": "set x"}, None),
+        ("explain_line", {"command": "ls -l"}, None),
+        ("robot", {"command": "turn left", "speed": 2}, None),
+    ],
+)
+def test_a_shell_is_known_by_its_arguments(name, arguments, line):
+    assert shell_command_of(Call(name, arguments, "")) == line
+
+
+def test_a_shell_known_only_by_its_arguments_is_not_trusted_to_read():
+    assert effect("device", {"command": "sleep 5"}) == "write"

@@ -1,5 +1,6 @@
 """The built-in tools of the common agents, and which tools are shells."""
 
+import re
 import shlex
 from functools import lru_cache
 from typing import Any
@@ -8,7 +9,7 @@ from proxy.config.rules import Tools
 from proxy.core.call import Call
 from proxy.core.effects.classification import Classification, read, write
 from proxy.core.effects.names import MAX_NAME, bare_name, split_words
-from proxy.core.effects.vocabulary import wordset
+from proxy.core.effects.vocabulary import READ_VERBS, wordset
 from proxy.core.globs import first_match
 from proxy.core.own_tools import own_tool
 
@@ -42,6 +43,16 @@ _FINAL_ANSWER_TOOLS = wordset("""
 _SHELL_WORDS = wordset("bash shell sh zsh terminal command commands cmd exec")
 _SHELL_FILLERS = wordset("run execute local container in tool system")
 _COMMAND_KEYS = ("command", "cmd", "commands", "script", "input")
+# What shell tools take beside the command, compared without case or separators.
+_SHELL_SETTINGS = wordset("""
+    args cwd workdir workingdir workingdirectory directory dirpath env shell login tty stdin
+    description explanation justification reason timeout timeoutms timeoutseconds timeoutsec
+    background isbackground runinbackground requiresapproval restart session sessionid
+""")
+# A lower-case program or a path, after any variables: neither SQL nor a sentence.
+_COMMAND_LINE = re.compile(r"\s*(?:\w+=\S*\s+)*[a-z./~(][\w./~+-]*(?:\s|;|$)")
+_RUN_WORDS = _SHELL_WORDS | wordset("run execute powershell process sandbox")
+_OTHER_LANGUAGES = wordset("sql db database redis python code js javascript browser editor")
 
 
 def classify_known_tool(call: Call) -> Classification | None:
@@ -70,6 +81,7 @@ def is_final_answer(call: Call, tools: Tools) -> bool:
 
 
 def is_shell(call: Call) -> bool:
+    """By its name. Only then can its command show that a call is a read."""
     if call.method or (call.name == "exec" and isinstance(call.arguments, str)):
         return False  # Codex's free-form `exec` takes JavaScript
     if _is_shell_name(call.name[:MAX_NAME]):
@@ -79,7 +91,25 @@ def is_shell(call: Call) -> bool:
 
 def shell_command_of(call: Call) -> str | None:
     """The command line that a shell tool is asked to run. An argument vector is quoted."""
-    return _command_in(call.arguments) if is_shell(call) else None
+    return _command_in(call.arguments) if is_shell(call) else _command_of_unnamed_shell(call)
+
+
+def _command_of_unnamed_shell(call: Call) -> str | None:
+    """A tool of any name is a shell if it takes a command line, and only a shell's settings."""
+    arguments = call.arguments
+    if call.method or not isinstance(arguments, dict):
+        return None
+    if "command" not in arguments and "cmd" not in arguments:
+        return None
+    if not all(
+        _normalize_name(key) in _SHELL_SETTINGS for key in arguments.keys() - {"command", "cmd"}
+    ):
+        return None
+    words, line = set(split_words(bare_name(call.name))), command_argument(call)
+    if not line or words & READ_VERBS or words & _OTHER_LANGUAGES:
+        return None
+    is_keyword = line.isidentifier() and not words & _RUN_WORDS  # `start`, to a device
+    return line if _COMMAND_LINE.match(line[:1000]) and not is_keyword else None
 
 
 def command_argument(call: Call) -> str | None:

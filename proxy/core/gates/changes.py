@@ -1,7 +1,7 @@
 """What a write would change, read out of the edit, write, patch and shell tools of agents."""
 
 import re
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -10,10 +10,11 @@ from proxy.core.call import Call
 from proxy.core.effects import shell_command_of
 from proxy.core.effects.known_tools import command_argument
 from proxy.core.effects.names import split_words
+from proxy.core.effects.shell.syntax import Command
 from proxy.core.effects.vocabulary import wordset
 from proxy.core.gates.patches import Edit, edits_in_patch, replacement
 from proxy.core.gates.paths import normalize_path
-from proxy.core.gates.shell_changes import ShellChanges, path_like_words
+from proxy.core.gates.shell_changes import CallPart, ShellChanges, path_like_words
 
 _PATH_WORDS = wordset("path paths file files filename filepath dir directory folder uri")
 _MOVE_KEYS = wordset("source destination src dst dest")
@@ -28,12 +29,36 @@ _CODE = wordset("code script")
 _REMOVES = wordset("delete remove move rename")
 
 
-class FileChanges(Struct):
+class FileChanges(Struct, dict=True):
     edits: list[Edit] = []  # files that it certainly changes
     named: list[str] = []  # other paths that it may change
     removed: list[str] = []  # paths that go away with all that is in them
     code: list[str] = []  # text that it runs or writes, where no edit shows it
     command: str | None = None  # given to a tool that isn't known to be a shell
+    parts: list[CallPart] = []
+
+    def paths_of(self, command: Command) -> list[str]:
+        return self._paths_by_command.get(tuple(command.words), [])
+
+    def commands_of(self, path: str) -> list[Command | None]:
+        return self._commands_by_path.get(path, [None])
+
+    @cached_property
+    def _paths_by_command(self) -> dict[tuple[str, ...], list[str]]:
+        found: dict[tuple[str, ...], list[str]] = {}
+        for part in self.parts:
+            found.setdefault(tuple(part.command.words if part.command else ()), []).extend(
+                part.paths
+            )
+        return found
+
+    @cached_property
+    def _commands_by_path(self) -> dict[str, list[Command | None]]:
+        found: dict[str, list[Command | None]] = {}
+        for part in self.parts:
+            for path in part.paths:
+                found.setdefault(path, []).append(part.command)
+        return found
 
 
 def changes_of(call: Call) -> FileChanges:
@@ -44,6 +69,9 @@ def changes_of(call: Call) -> FileChanges:
         if _REMOVES.intersection(split_words(call.name)):
             changes.removed = list(changes.named)
             changes.edits = changes.edits or [Edit(path) for path in changes.named]
+        own = [edit.path for edit in changes.edits] + changes.named
+        if own or changes.code:
+            changes.parts.append(CallPart(None, list(map(normalize_path, own))))
         changes.command = command = command_argument(call)
     if command and not (changes.command or "").isidentifier():  # an editor's command is one word
         shell = ShellChanges(command, _working_directory(call.arguments))
@@ -51,6 +79,7 @@ def changes_of(call: Call) -> FileChanges:
         changes.named += shell.named
         changes.removed += shell.removed
         changes.code += shell.code
+        changes.parts += shell.parts
     for edit in changes.edits:
         edit.path = normalize_path(edit.path)
     changes.named = [normalize_path(path) for path in dict.fromkeys(changes.named)]

@@ -36,6 +36,11 @@ def matches(pattern: str, path: str) -> bool:
     return bool(_matcher(pattern).match(_with_wildcards_filled(rooted, pattern)))
 
 
+def certainly_matches(pattern: str, path: str) -> bool:
+    """The same, where doubt must not count: a long path, or one with wildcards."""
+    return len(path) <= MAX_PATH and matches(pattern, _WILDCARD.sub("_", path))
+
+
 def contains_match(pattern: str, directory: str) -> bool:
     """Whether removing the directory removes what the glob names: `db` for `db/schema/**`."""
     parts = normalize_path(pattern).lower().removeprefix("**/").split("/")

@@ -41,6 +41,19 @@ def satisfies(test: Comparison, values: list[Any]) -> bool:
     return any(_passes(test, value) for value in values)
 
 
+def certainly_satisfies(test: Comparison, values: list[Any]) -> bool:
+    """For an exception, doubt counts the other way: every value must be readable, and pass."""
+    is_ordered = bool(test.model_fields_set & _ORDERINGS.keys())
+    wanted = [*(test.in_ or []), *([test.eq] if "eq" in test.model_fields_set else [])]
+    return all(
+        value is not UNREADABLE
+        and not (is_ordered and number_in(value) is None)
+        and (not wanted or any(_equals(one, value) for one in wanted))
+        and _passes(test, value)
+        for value in values or [None]
+    )
+
+
 def number_in(value: Any) -> Decimal | None:
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         return None
