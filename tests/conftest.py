@@ -14,6 +14,9 @@ from tests.support.redis_server import RedisServer
 
 CACHE = Path(__file__).parent.parent / ".cache"
 
+# A developer's own AWS credentials are never used.
+for _name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[_name]
 # Set at import, so that libraries and child processes see it from their start.
 os.environ.update(
     TIKTOKEN_CACHE_DIR=str(CACHE / "tiktoken"),
@@ -25,6 +28,10 @@ os.environ.update(
     LANGCHAIN_TRACING_V2="false",
     LOGFIRE_SEND_TO_LOGFIRE="false",
     OTEL_SDK_DISABLED="true",
+    AWS_EC2_METADATA_DISABLED="true",
+    BOTO_CONFIG=os.devnull,
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
 )
 loopback.install()
 

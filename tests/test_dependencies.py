@@ -11,6 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 RUNTIME, DEV = PROJECT["dependencies"], PROJECT["optional-dependencies"]["dev"]
+EXTRAS = PROJECT["optional-dependencies"]["aws"]
 # zstd is `backports.zstd` before Python 3.14, and `compression.zstd` from then on.
 ZSTD = {"backports": ["backports.zstd"], "compression": ["backports.zstd"]}
 NEEDS_NO_PACKAGE = {
@@ -41,7 +42,8 @@ def imports(folder):
                 modules.update(alias.name.partition(".")[0] for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 modules.add(node.module.partition(".")[0])
-    return {module: names(providers().get(module, ())) for module in modules - NEEDS_NO_PACKAGE}
+    needed = modules - NEEDS_NO_PACKAGE
+    return {module: names(providers().get(module, [module])) for module in needed}
 
 
 def undeclared(folder, requirements):
@@ -50,7 +52,7 @@ def undeclared(folder, requirements):
 
 
 def test_every_import_is_declared():
-    assert undeclared("proxy", RUNTIME) == set()
+    assert undeclared("proxy", RUNTIME + EXTRAS) == set()
 
 
 def test_every_import_of_the_tests_and_benchmarks_is_declared():
@@ -58,7 +60,7 @@ def test_every_import_of_the_tests_and_benchmarks_is_declared():
 
 
 def test_every_dependency_is_imported():
-    assert names(RUNTIME).difference(*imports("proxy").values()) == set()
+    assert names(RUNTIME + EXTRAS).difference(*imports("proxy").values()) == set()
 
 
 def test_every_dependency_is_pinned():

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from importlib.util import find_spec
 from typing import get_args
 
 from proxy.config.addresses import is_loopback, same_socket, split_address
@@ -12,6 +13,7 @@ from proxy.config.policy import Policy
 from proxy.config.review import RoutingRow
 from proxy.config.rules import Triggers
 from proxy.config.vendors import shipped_names
+from proxy.config.web_proxy import web_proxy_for
 
 BUILT_IN_ROUTES = (
     "support",
@@ -43,6 +45,7 @@ def cross_check(policy: Policy) -> Errors:
     yield from check_keyless(policy, policy.listen)
     yield from _check_keys(policy)
     yield from _check_contract_names(policy)
+    yield from _check_connections(policy)
     yield from _check_routes(policy)
     yield from _check_routing(policy)
     yield from _check_reviewers(policy)
@@ -63,6 +66,22 @@ def check_keyless(policy: Policy, listen: str) -> Errors:
         source = tenant if "allow_keyless" in tenant.model_fields_set else policy.defaults
         if not tenant.keys and not source.allow_keyless:
             yield ("tenants", name), f"{danger} this tenant has no key; give it `keys`, {remedy}"
+
+
+def _check_connections(policy: Policy) -> Errors:
+    urls: dict[KeyPath, str] = {}
+    for name, upstream in policy.upstreams.items():
+        urls["upstreams", name, "url"] = upstream.url
+        if upstream.sign and not find_spec("botocore"):
+            yield ("upstreams", name, "sign"), "this needs botocore; install Mayday's `aws` extra"
+    for path, value in walk(policy, {"notify"}):
+        if path[-1] in ("webhook", "slack") and isinstance(value, str):
+            urls[path] = value
+    for path, url in urls.items():
+        try:
+            web_proxy_for(url)
+        except ValueError as error:
+            yield path, str(error)
 
 
 def _check_keys(policy: Policy) -> Errors:

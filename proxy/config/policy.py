@@ -24,6 +24,17 @@ _LOOKS_RANDOM = re.compile(r"(?=.*\d)[\w+/=.-]{20,}")
 Rate = Annotated[float, Field(ge=0, le=10**6)]
 
 
+class AwsSigning(Block):
+    region: str = Field(pattern=r"^[a-z0-9-]+$", description="Such as `us-east-1`.")
+    service: str = Field(
+        "bedrock", pattern=r"^[a-z0-9-]+$", description="The service's name in a signature."
+    )
+
+
+class Signing(Block):
+    aws: AwsSigning = Field(description="Signature Version 4, with Mayday's own AWS credentials.")
+
+
 class Upstream(Block):
     kind: Literal["model", "http", "mcp"] = Field(
         description="A model API, HTTP tool or MCP server."
@@ -33,6 +44,9 @@ class Upstream(Block):
     )
     headers: dict[HeaderName, HeaderValue] = Field(
         {}, repr=False, description="Set on each request, such as the real credential."
+    )
+    sign: Signing | None = Field(
+        None, description="Sign each request, in place of any signature of the client's."
     )
     timeout: float | None = Field(
         None,

@@ -3,7 +3,9 @@
 from contextlib import suppress
 
 import aiohttp
+from yarl import URL
 
+from proxy.config.web_proxy import web_proxy_for
 from proxy.guard import Guard
 from proxy.review.notify.dispatcher import NotificationDispatcher
 from proxy.review.summarizer import start_summaries
@@ -21,6 +23,7 @@ class Background:
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": "mayday"},
             timeout=aiohttp.ClientTimeout(),  # each use has its own
+            middlewares=[_through_web_proxy],
         )
         self._dispatcher = NotificationDispatcher(guard, http, review_url)
         self._totals = guard.totals
@@ -32,3 +35,12 @@ class Background:
             await self._dispatcher.stop(_STOP_SECONDS)
         with suppress(StoreUnavailable):
             await self._totals.flush()  # last, so that it has those attempts too
+
+
+async def _through_web_proxy(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """Not `trust_env`, which sends loopback through the proxy and adds ~/.netrc's passwords."""
+    if proxy := web_proxy_for(str(request.url)):
+        request.proxy = URL(proxy)
+    return await send(request)

@@ -18,6 +18,7 @@ from proxy.core.redaction import mask_addresses_in
 from proxy.core.signal import Signal, signal_view
 from proxy.core.signals.summaries import keep_summary, take_unsummarized
 from proxy.guard import Guard
+from proxy.signing import SigningFailed, signature_headers
 
 _MAX_TOKENS = 2000  # a reasoning model thinks within it too
 _MAX_PAYLOAD_LENGTH = 24_000
@@ -56,7 +57,7 @@ async def _summarize(
         text = await _call_model(http, policy, judgment, task, payload[:_MAX_PAYLOAD_LENGTH])
         summary, route = _parse_summary(text)
     except (aiohttp.ClientError, OSError, ValueError, RecursionError, BadInput) as error:
-        cause = str(error) if isinstance(error, BadInput) else type(error).__name__
+        cause = str(error) if isinstance(error, BadInput | SigningFailed) else type(error).__name__
         extra = {"signal_id": signal.id, "run_id": signal.run_id, "upstream": judgment.upstream}
         log.warning("The model gave no draft: %s", cause, extra=extra)
         outcome = "failed"
@@ -76,11 +77,15 @@ async def _call_model(
     path, document = format.write_request(judgment.model, task, payload, _MAX_TOKENS)
     base = URL(upstream.url)
     url = base.with_path(base.raw_path.rstrip("/") + (judgment.path or path), encoded=True)
-    headers = dict(format.required_headers)
+    url, sent = url.with_query(base.query), json.dumps(document).encode()
+    headers = {"content-type": "application/json", **format.required_headers}
+    headers |= {name.lower(): value for name, value in upstream.headers.items()}
+    if upstream.sign:
+        headers |= await signature_headers(upstream.sign.aws, "POST", str(url), headers, sent)
     async with http.post(
-        url.with_query(base.query),
-        json=document,
-        headers=headers | {name.lower(): value for name, value in upstream.headers.items()},
+        url,
+        data=sent,
+        headers=headers,
         timeout=aiohttp.ClientTimeout(total=judgment.timeout),
         allow_redirects=False,
     ) as response:

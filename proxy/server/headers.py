@@ -2,7 +2,9 @@
 
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 
+from proxy.config.policy import Upstream
 from proxy.core.hosts import SESSION_COOKIE
+from proxy.core.problems import Refusal
 
 VIA = "1.1 mayday"
 
@@ -21,6 +23,8 @@ _HOP_BY_HOP = frozenset(
 )
 # The client sets these anew for the upstream, and the listener has answered `Expect`.
 _NOT_SENT_ON = _HOP_BY_HOP | {"host", "content-length", "expect"}
+_AUTHORIZATION = istr("Authorization")
+_AWS_SIGNATURE = ("Authorization", "X-Amz-Date", "X-Amz-Security-Token", "X-Amz-Content-SHA256")
 _CONNECTION, _COOKIE, _VIA = istr("Connection"), istr("Cookie"), istr("Via")
 
 
@@ -32,6 +36,23 @@ def request_headers(given: CIMultiDictProxy[str]) -> CIMultiDict[str]:
         if others := [one for one in cookies if not one.startswith(f"{SESSION_COOKIE}=")]:
             fields[_COOKIE] = "; ".join(others)
     return fields
+
+
+def add_upstream_headers(fields: CIMultiDict[str], name: str, upstream: Upstream) -> None:
+    """The policy's credential takes the place of all of a client's AWS signature."""
+    if upstream.sign or fields.get(_AUTHORIZATION, "").startswith("AWS4-"):
+        if upstream.sign or _AUTHORIZATION in CIMultiDict(upstream.headers):
+            for field in _AWS_SIGNATURE:
+                fields.popall(field, None)
+        elif upstream.kind == "model":
+            raise Refusal(
+                "forbidden",
+                "The request's AWS signature names Mayday's address, so it can't pass through. "
+                f"Give `upstreams.{name}` `sign: {{aws: {{region: REGION}}}}` in the policy, or "
+                "send a Bedrock API key.",
+                next_step="Do not retry. Ask a person to change the policy.",
+            )
+    fields.update(upstream.headers)
 
 
 def reply_headers(given: CIMultiDictProxy[str]) -> CIMultiDict[str]:

@@ -18,7 +18,7 @@ from proxy.guard import Guard
 from proxy.listening.connection import drain
 from proxy.listening.responses import PROBES, probe
 from proxy.server.connection import AgentConnection
-from proxy.server.headers import VIA, request_headers
+from proxy.server.headers import VIA, add_upstream_headers, request_headers
 from proxy.server.memory_budget import MemoryBudget
 from proxy.server.paths import address_of
 from proxy.server.refusals import refusal_for, render
@@ -95,7 +95,8 @@ class Listener:
             if refusal.kind == "internal-error" and not left:
                 log.exception("A request failed")
             target = ctx and ctx.upstream
-            response = render(refusal, model=bool(target and target.upstream.kind == "model"))
+            is_model = bool(target and target.upstream.kind == "model")
+            response = render(refusal, model=is_model, aws="amz-sdk-request" in request.headers)
             if request.writer.output_size and request.transport:
                 request.transport.close()  # a reply that just ended would pass for a whole one
             error.__traceback__ = None  # or a cycle through this frame would keep the body
@@ -122,7 +123,7 @@ class Listener:
         set_request_secrets(secrets_in(onward.items(), query))
         target = state.targets.get(address.upstream)
         if target:
-            onward.update(target.upstream.headers)
+            add_upstream_headers(onward, target.name, target.upstream)
         elif address.upstream != "mayday":
             names = ", ".join(f"/{name}" for name in state.targets) or "none"
             raise Refusal("not-found", f"The path names no upstream. The policy has: {names}.")
@@ -186,9 +187,9 @@ def _check_sender(request: web.BaseRequest, hosts: HostAllowlist) -> None:
 def _last_hop(ctx: RequestContext) -> web.Response | None:
     """RFC 9110, section 7.6.2. TRACE would also echo the upstream's credential to the agent."""
     onward: CIMultiDict[str] = ctx.headers
-    hops = onward.get("Max-Forwards", "")
+    hops, upstream = onward.get("Max-Forwards", ""), ctx.target.upstream
     left = int(hops) if hops.isascii() and hops.isdigit() and len(hops) < 10 else None
-    if ctx.method == "TRACE" and (left == 0 or ctx.target.upstream.headers):
+    if ctx.method == "TRACE" and (left == 0 or upstream.headers or upstream.sign):
         raise Refusal("method-not-allowed", "TRACE could echo credentials, and is not answered.")
     if left == 0:
         return web.Response(status=204)

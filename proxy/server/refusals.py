@@ -11,6 +11,7 @@ from proxy.core.recoveries import OutcomeReport
 from proxy.listening.responses import refusal_of
 from proxy.server.upstream import UpstreamFailed
 from proxy.store.protocol import StoreUnavailable
+from proxy.wire.aws import aws_error
 
 # The store's own words name its address or path, so an agent gets only one of these.
 _STORE_TROUBLE = {
@@ -52,9 +53,10 @@ def unanswered(failure: UpstreamFailed, report: OutcomeReport, what: str) -> Ref
     )
 
 
-def render(refusal: Refusal, *, model: bool = False) -> web.Response:
+def render(refusal: Refusal, *, model: bool = False, aws: bool = False) -> web.Response:
     status, headers = refusal.status(model=model), refusal.headers()
     if status == 401:
         headers["WWW-Authenticate"] = 'Bearer realm="mayday"'
-    body = json.dumps(refusal.document(model=model)).encode()
+    document = refusal.document(model=model)
+    body = json.dumps(aws_error(document) if aws else document).encode()
     return web.Response(status=status, headers=headers, body=body)

@@ -1,4 +1,4 @@
-"""The client that reaches upstreams. It sends a request once, and adds nothing to it.
+"""The client that reaches upstreams. It sends a request once, and adds only a signature.
 
 It uses aiohttp's pool, writer and parser without its session, which is made for callers: that
 resends, keeps cookies and adds fields, and takes 158 µs of CPU for a small POST on loopback where
@@ -20,13 +20,16 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from proxy.config.contracts import Contract
-from proxy.config.policy import Upstream
+from proxy.config.policy import AwsSigning, Upstream
 from proxy.config.vendors import contract_for
+from proxy.config.web_proxy import web_proxy_for
 from proxy.server.headers import reply_headers
+from proxy.signing import SigningFailed, signature_headers
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = {"model": 600, "http": 60, "mcp": 300}  # where an upstream has no `timeout`
 MAX_HEADER_BYTES = 64 * 1024
+MAX_SIGNED_UPLOAD_BYTES = 32 * 1024 * 1024  # a signature covers the body, so that is read first
 _WORTH_COPYING = 64 * 1024  # of a body, so that it leaves in one piece with its header fields
 _CONNECTIONS_TRIED = 10
 _IDLE_CHECKS = 10  # at an exchange, within its allowed silence
@@ -46,6 +49,7 @@ _NEVER_SENT = {
     "destination_ip_unroutable": "there is no route to it",
     "destination_unavailable": "no connection to it could be made",
     "tls_certificate_error": "its TLS certificate was not accepted",
+    "proxy_configuration_error": "Mayday is not set up to reach it",
 }
 _MAYBE_SENT = {
     "connection_terminated": "it closed the connection without an answer",
@@ -63,8 +67,8 @@ Body = bytes | AsyncIterable[bytes]
 class UpstreamFailed(Exception):
     """There is no whole reply. `error` is an RFC 9209 token, as `classify_transport` takes it."""
 
-    def __init__(self, upstream: str, error: str) -> None:
-        cause = _NEVER_SENT.get(error) or _MAYBE_SENT.get(error, error)
+    def __init__(self, upstream: str, error: str, cause: str = "") -> None:
+        cause = cause or _NEVER_SENT.get(error) or _MAYBE_SENT.get(error, error)
         super().__init__(f"The upstream `{upstream}` failed: {cause}.")
         self.error = error
         self.may_have_left = error not in _NEVER_SENT
@@ -80,8 +84,14 @@ class Target:
         self.upstream = upstream
         self.silence = upstream.timeout or SILENCE_SECONDS[upstream.kind]
         self.timeout = aiohttp.ClientTimeout(connect=min(CONNECT_SECONDS, self.silence))
-        # The pool takes a request, and reads only the origin from it.
-        self.origin = aiohttp.ClientRequest("GET", url.origin(), loop=asyncio.get_running_loop())
+        # The pool takes a request, and reads only the origin and the web proxy from it.
+        proxy = web_proxy_for(upstream.url)
+        self.origin = aiohttp.ClientRequest(
+            "GET",
+            url.origin(),
+            proxy=URL(proxy) if proxy else None,
+            loop=asyncio.get_running_loop(),
+        )
         self.host = self.origin.headers[hdrs.HOST]
         self._contracts = contracts
         self._path, self._query = url.raw_path, url.raw_query_string
@@ -264,6 +274,8 @@ class UpstreamClient:
     ) -> UpstreamReply:
         fields = CIMultiDict({} if hdrs.HOST in headers else {hdrs.HOST: target.host})
         fields.extend(headers)
+        if sign := target.upstream.sign:
+            body = await _sign(target, sign.aws, method, location, fields, body)
         if not isinstance(body, bytes):
             if hdrs.CONTENT_LENGTH not in fields:
                 fields[hdrs.TRANSFER_ENCODING] = "chunked"
@@ -272,7 +284,7 @@ class UpstreamClient:
         try:
             reply = UpstreamReply(target, await self._connect(target))
         except _FAILURES as error:
-            raise UpstreamFailed(target.name, _why_unreached(error)) from None
+            raise _unreached(target, error) from None
         try:
             await reply.send_request(f"{method} {location} HTTP/1.1", fields, body)
         except BaseException as error:
@@ -294,6 +306,40 @@ class UpstreamClient:
                 return connection
             connection.close()  # what it said while idle would pass for the next answer
         raise ConnectionAbortedError
+
+
+async def _sign(
+    target: Target,
+    aws: AwsSigning,
+    method: str,
+    location: str,
+    fields: CIMultiDict[str],
+    body: Body,
+) -> bytes:
+    """Adds the signature to `fields`, and returns the body that it covers."""
+    try:
+        if not isinstance(body, bytes):
+            whole = bytearray()
+            async for piece in body:
+                whole += piece
+                if len(whole) > (most := MAX_SIGNED_UPLOAD_BYTES):
+                    raise SigningFailed(f"Mayday signs no upload of over {most:,} bytes")
+            body = bytes(whole)
+        url = f"{target.origin.url.origin()}{location}"
+        fields.update(await signature_headers(aws, method, url, fields, body))
+    except SigningFailed as error:
+        raise UpstreamFailed(target.name, "proxy_configuration_error", str(error)) from None
+    return body
+
+
+def _unreached(target: Target, error: BaseException) -> UpstreamFailed:
+    token, cause = _why_unreached(error), ""
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        cause = f"the proxy in HTTPS_PROXY answered {error.status}"
+        token = "proxy_configuration_error" if error.status < 500 else token
+    elif target.origin.proxy:
+        cause = f"through the proxy in HTTPS_PROXY, {_NEVER_SENT[token]}"
+    return UpstreamFailed(target.name, token, cause)
 
 
 def _why_unreached(error: BaseException) -> str:
