@@ -43,7 +43,7 @@ class Reference:
         self._root = Policy.model_json_schema()
         self._blocks: dict[str, Schema] = self._root["$defs"]
         # Where each kind of block was spelled out, so that it is spelled out once.
-        self._listed_at = {"Rules": "defaults"}
+        self._listed_at = {"Rules": "defaults", "TenantRules": "defaults"}
 
     def text(self) -> str:
         return "\n".join([OPENING, *self._sections("", self._root, "")])

@@ -20,6 +20,7 @@ app.command(context_settings=run.SETTINGS)(run.run)
 app.command()(demo.demo)
 app.command()(policy.init)
 app.command()(policy.check)
+app.command()(policy.new_key)
 app.command()(policy.schema)
 for command in signals.COMMANDS:
     app.command()(command)

@@ -54,6 +54,21 @@ def check(
     print(printable(f"tenants: {', '.join(policy.tenants) or 'default'}"))
 
 
+def new_key(
+    reviewer: Annotated[
+        bool, typer.Option("--reviewer", help="Make a reviewer's token instead.")
+    ] = False,
+) -> None:
+    """Print a new key for a tenant, and the line for the policy, which has only its hash."""
+    import secrets
+
+    from proxy.config.access_keys import hashed
+
+    key = f"mayday_{secrets.token_hex(32)}"
+    print(key)
+    print(f'token: "{hashed(key)}"' if reviewer else f'keys: ["{hashed(key)}"]')
+
+
 def schema() -> None:
     """Print the policy file's JSON Schema, for editors."""
     from proxy.config.schema import policy_schema

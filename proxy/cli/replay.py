@@ -52,7 +52,7 @@ def replay(
     own = policy.tenant(tenant or "default")
     if tenant and own is None:
         fail(f"--tenant: the policy has no tenant named {tenant}")
-    if workflow and workflow not in policy.defaults.workflows | (own.workflows if own else {}):
+    if workflow and workflow not in policy.workflows_of(tenant or "default"):
         fail(f"--workflow: the policy has no workflow named {workflow}")
 
     replayer = Replayer(policy, tenant or "default", workflow)

@@ -125,6 +125,7 @@ def quote_segment(name: str) -> str:
 
 
 def _default_token(policy: Policy) -> str:
+    from proxy.config.access_keys import HASHED
     from proxy.review.generated_token import token_path
 
     if reviewers := list(policy.admin.reviewers.values()):
@@ -132,6 +133,8 @@ def _default_token(policy: Policy) -> str:
         # The audit log names whoever the token belongs to, so it must not be a guess.
         if len(candidates := unlimited or reviewers) > 1:
             fail("The policy has several reviewers. Give your token with --token or MAYDAY_TOKEN.")
+        if candidates[0].token.startswith(HASHED):
+            fail("The policy has only the token's hash. Give yours with --token or MAYDAY_TOKEN.")
         return candidates[0].token
     path = token_path(policy.store)
     try:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+from proxy.config.access_keys import key_digest, written_digest
 from proxy.config.addresses import checked_upstream_url, is_loopback, split_address
 from proxy.config.policy import Policy, Upstream
 
@@ -57,11 +58,12 @@ def environment_for(
     policy: Policy, run_url: str, run_id: str, environ: Environment
 ) -> dict[str, str]:
     """An upstream that the policy lacks is set too, so that its calls fail rather than pass by."""
-    tokens = [reviewer.token for reviewer in policy.admin.reviewers.values()]
+    tokens = [written_digest(reviewer.token) for reviewer in policy.admin.reviewers.values()]
     environment = {
         name: value
         for name, value in environ.items()
-        if name != "MAYDAY_TOKEN" and value not in tokens  # an agent must not be its own reviewer
+        # An agent must not be its own reviewer.
+        if name != "MAYDAY_TOKEN" and key_digest(value) not in tokens
     }
     for name, variables in URL_VARIABLES.items():
         upstream = policy.upstreams.get(name)

@@ -8,6 +8,7 @@ from proxy.config.addresses import checked_listen, checked_store_url, same_socke
 from proxy.config.errors import Issue, PolicyError, SourceLocation
 from proxy.config.loader import check_exposure, load_policy
 from proxy.config.policy import Policy
+from proxy.config.yaml_nodes import MAX_FILE_BYTES
 
 
 @dataclass
@@ -65,6 +66,6 @@ def _content(file: Path) -> bytes | None:
         if not file.is_file():  # a pipe can be read only once
             return None
         with file.open("rb") as opened:
-            return opened.read(2 * 1024 * 1024)
+            return opened.read(MAX_FILE_BYTES + 1)
     except OSError:
         return None

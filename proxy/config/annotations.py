@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -30,6 +31,7 @@ class AcceptedTypes:
         return (self.fields or {}).get(key, self.values or Any)
 
 
+@cache
 def types_of(annotation: Any) -> AcceptedTypes:
     accepted = AcceptedTypes()
     _add(accepted, annotation)

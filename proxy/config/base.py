@@ -1,7 +1,7 @@
 """What every block of the policy shares."""
 
 from collections.abc import Callable, Container, Iterator
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -21,6 +21,10 @@ SignalType = Literal[
 
 class Block(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, hide_input_in_errors=True)
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        """No block is ever changed, so thousands of tenants can share each default."""
+        return self
 
 
 class Trigger(Block):
@@ -52,7 +56,8 @@ def walk(
     """Every block and value that was given below a node, or below `only` those of its keys."""
     children: list[tuple[Any, Any]] = []
     if isinstance(node, BaseModel):
-        children = [(key, value) for key, value in node if key in node.model_fields_set]
+        given = node.model_fields_set
+        children = [pair for pair in vars(node).items() if pair[0] in given]
     elif isinstance(node, dict | list):
         children = list(node.items() if isinstance(node, dict) else enumerate(node))
     for key, child in children:

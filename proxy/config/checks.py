@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from typing import get_args
 
+from proxy.config.access_keys import written_digest
 from proxy.config.addresses import is_loopback, same_socket, split_address
 from proxy.config.base import SignalType, string_list, walk
 from proxy.config.errors import KeyPath, suggestion
@@ -33,6 +34,7 @@ TRIGGERS = (
     "agent",
     "question",
     "manual",
+    "allow",
 )
 
 Errors = Iterator[tuple[KeyPath, str]]
@@ -44,6 +46,7 @@ def cross_check(policy: Policy) -> Errors:
         yield path, "agents and reviewers need different ports: see `listen` and `admin.listen`"
     yield from check_keyless(policy, policy.listen)
     yield from _check_keys(policy)
+    yield from _check_plans(policy)
     yield from _check_contract_names(policy)
     yield from _check_connections(policy)
     yield from _check_routes(policy)
@@ -85,10 +88,10 @@ def _check_connections(policy: Policy) -> Errors:
 
 
 def _check_keys(policy: Policy) -> Errors:
-    reviewers = {reviewer.token: name for name, reviewer in policy.admin.reviewers.items()}
-    owners: dict[str, str] = {}
+    reviewers = {written_digest(one.token): name for name, one in policy.admin.reviewers.items()}
+    owners: dict[bytes, str] = {}
     for name, tenant in policy.tenants.items():
-        for index, key in enumerate(tenant.keys):
+        for index, key in enumerate(map(written_digest, tenant.keys)):
             path = ("tenants", name, "keys", index)
             if owners.setdefault(key, name) != name:
                 yield path, f"this is also a key of the tenant `{owners[key]}`"
@@ -97,9 +100,16 @@ def _check_keys(policy: Policy) -> Errors:
                 yield path, f"{cause}, so an agent could approve its own calls"
 
 
+def _check_plans(policy: Policy) -> Errors:
+    for name, tenant in policy.tenants.items():
+        if tenant.plan is not None and tenant.plan not in policy.plans:
+            hint = suggestion(tenant.plan, policy.plans) if policy.plans else "add it under `plans`"
+            yield ("tenants", name, "plan"), f"unknown plan; {hint}"
+
+
 def _check_contract_names(policy: Policy) -> Errors:
     known = dict.fromkeys([*policy.contracts, *shipped_names()])
-    for path, value in walk(policy, {"upstreams", "defaults", "tenants"}):
+    for path, value in walk(policy, {"upstreams", "defaults", "plans", "tenants"}):
         is_name = path[::2] == ("upstreams", "contract") or path[-3:-1] == ("tools", "contracts")
         if is_name and isinstance(value, str) and value not in known:
             yield path, f"unknown contract; {suggestion(value, known)}"
@@ -123,7 +133,7 @@ def _check_routes(policy: Policy) -> Errors:
 
 def _check_routing(policy: Policy) -> Errors:
     """A row that can never match would silently send its signals elsewhere."""
-    for path, row in walk(policy, {"defaults", "tenants"}):
+    for path, row in walk(policy, {"defaults", "plans", "tenants"}):
         if isinstance(row, RoutingRow):
             for key, names in (("trigger", TRIGGERS), ("type", get_args(SignalType))):
                 for glob in string_list(getattr(row, key) or []):
@@ -133,13 +143,13 @@ def _check_routing(policy: Policy) -> Errors:
 
 def _check_reviewers(policy: Policy) -> Errors:
     routes = dict.fromkeys([*BUILT_IN_ROUTES, *policy.notify])
-    owners: dict[str, str] = {}
+    owners: dict[bytes, str] = {}
     for name, reviewer in policy.admin.reviewers.items():
         path = ("admin", "reviewers", name)
         if name in ("policy", "agent"):
             yield path, "the audit log uses this name for endings without a person"
-        if owners.setdefault(reviewer.token, name) != name:
-            yield (*path, "token"), f"this is also the token of `{owners[reviewer.token]}`"
+        if (owner := owners.setdefault(written_digest(reviewer.token), name)) != name:
+            yield (*path, "token"), f"this is also the token of `{owner}`"
         for index, route in enumerate(reviewer.routes or ()):
             if route not in routes:
                 yield (*path, "routes", index), f"unknown route; {suggestion(route, routes)}"

@@ -20,8 +20,7 @@ class Issue(NamedTuple):
 
     def __str__(self) -> str:
         file, line = self.location
-        keys = "".join(f"[{key}]" if isinstance(key, int) else f".{key[:60]}" for key in self.path)
-        parts = (f"{file}:{line}" if line else file, keys.removeprefix("."), self.cause)
+        parts = (f"{file}:{line}" if line else file, dotted(self.path), self.cause)
         return ": ".join(part for part in parts if part)
 
 
@@ -32,6 +31,14 @@ class PolicyError(ValueError):
         self.problems = sorted(dict.fromkeys(problems), key=lambda problem: problem.location)
         self.files = tuple(files)  # read or looked for: a change to one may mend the policy
         super().__init__("\n".join(map(str, self.problems)))
+
+    def __reduce__(self) -> tuple[type["PolicyError"], tuple[object, ...]]:
+        return PolicyError, (self.problems, self.files)
+
+
+def dotted(path: KeyPath) -> str:
+    keys = (f"[{key}]" if isinstance(key, int) else f".{key[:60]}" for key in path)
+    return "".join(keys).removeprefix(".")
 
 
 def suggestion(wrong: str, valid: Iterable[str]) -> str:

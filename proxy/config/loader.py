@@ -4,8 +4,10 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import GenericAlias
+from typing import NamedTuple, TypeVar, cast
 
-from pydantic import ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from proxy.config.annotations import AcceptedTypes, types_of
@@ -14,6 +16,8 @@ from proxy.config.errors import Issue, KeyPath, PolicyError, SourceLocation, sug
 from proxy.config.policy import Policy
 from proxy.config.reader import Reader
 from proxy.config.yaml_nodes import read_text
+
+Model = TypeVar("Model", bound=BaseModel)
 
 _EXPECTED = {
     "model_type": "expected a block of `key: value` lines",
@@ -26,19 +30,27 @@ _EXPECTED = {
 }
 
 
+class LoadedPolicy(NamedTuple):
+    policy: Policy
+    locations: dict[KeyPath, SourceLocation]  # of each key and item
+    unset: list[Issue]  # the values that have a stand-in
+
+
 def load_policy(path: Path | None, environ: Mapping[str, str] = os.environ) -> Policy:
     """With no path, the defaults. `files`, on the policy or the error, says what to watch."""
-    if path is None:
-        return Policy()
+    return Policy() if path is None else read_policy(path, environ).policy
+
+
+def read_policy(
+    path: Path, environ: Mapping[str, str] = os.environ, *, needs_secrets: bool = True
+) -> LoadedPolicy:
+    reader = Reader(str(path), path.parent, environ, needs_secrets=needs_secrets)
     try:
-        policy = parse_policy(read_text(path), str(path), environ, path.parent)
-    except OSError as error:
-        problem = Issue(SourceLocation(str(path)), f"can't be read: {error.strerror}")
-        raise PolicyError([problem], [path]) from None
+        policy = _parse(_text_of(path), reader)
     except PolicyError as error:
-        raise PolicyError(error.problems, [path, *error.files]) from None
+        raise PolicyError(error.problems, [path, *reader.files]) from None
     policy.files.insert(0, path)
-    return policy
+    return LoadedPolicy(policy, reader.locations, reader.unset)
 
 
 def parse_policy(
@@ -47,12 +59,33 @@ def parse_policy(
     environ: Mapping[str, str] = os.environ,
     folder: Path = Path(),
 ) -> Policy:
-    """`name` stands in error messages, and contract files are looked for in `folder`."""
-    reader = Reader(name, folder, environ)
+    """`name` stands in error messages, and other files are looked for in `folder`."""
+    return _parse(text, Reader(name, folder, environ))
+
+
+def read_list(path: Path, model: type[Model]) -> list[tuple[Model, SourceLocation]]:
+    """Another YAML file, read and explained as a policy is. It has no variables."""
+    reader, kind = Reader(str(path)), cast(type[list[Model]], GenericAlias(list, model))
+    try:
+        items = TypeAdapter(kind).validate_python(reader.read(_text_of(path), kind) or [])
+    except ValidationError as error:
+        raise PolicyError([*reader.problems, *_explain(error, reader)]) from None
+    if reader.problems:
+        raise PolicyError(reader.problems)
+    return [(item, reader.locations[index,]) for index, item in enumerate(items)]
+
+
+def _text_of(path: Path) -> str:
+    try:
+        return read_text(path)
+    except OSError as error:
+        cause = f"can't be read: {error.strerror}"
+        raise PolicyError([Issue(SourceLocation(str(path)), cause)]) from None
+
+
+def _parse(text: str, reader: Reader) -> Policy:
     try:
         policy = Policy.model_validate(reader.read(text, Policy))
-    except PolicyError as error:
-        raise PolicyError(error.problems, reader.files) from None
     except ValidationError as error:
         found = list(_explain(error, reader))
     else:
@@ -60,10 +93,12 @@ def parse_policy(
         found += _merge_problems(policy, reader)
     # An unset variable leaves a wrong value behind, which is not a second problem.
     reported = {(problem.path, problem.location.file) for problem in reader.problems}
-    problems = reader.problems + [p for p in found if (p.path, p.location.file) not in reported]
-    if problems:
+    unset = {one.path: one for one in reader.unset}
+    found = [unset.get(p.path, p) for p in found if (p.path, p.location.file) not in reported]
+    if problems := reader.problems + found:
         raise PolicyError(problems, reader.files)
-    policy.files.extend(dict.fromkeys(reader.files))
+    policy.files.extend(reader.files)
+    policy.file_values.extend(filter(None, reader.variables.files.values()))
     return policy
 
 
@@ -82,15 +117,11 @@ def check_exposure(policy: Policy, listen: str) -> None:
 
 def _merge_problems(policy: Policy, reader: Reader) -> Iterator[Issue]:
     for name in policy.tenants or ["default"]:
-        tenant = policy.tenants.get(name)
-        own = tenant.workflows if tenant else {}
-        for workflow in (None, *(policy.defaults.workflows | own)):
+        for workflow in (None, *policy.workflows_of(name)):
             try:
                 policy.rules_for(name, workflow)
             except ValidationError as error:
-                block: KeyPath = ("tenants", name) if tenant else ("defaults",)
-                if workflow is not None:
-                    block = (*(block if workflow in own else ["defaults"]), "workflows", workflow)
+                block, _ = policy.blocks_of(name, workflow)[-1]
                 for problem in _explain(error, reader, block):
                     yield problem._replace(cause=f"once merged for `{name}`: {problem.cause}")
                 break
@@ -121,7 +152,7 @@ def _cause(details: ErrorDetails, path: KeyPath, reader: Reader) -> str:
         return f"not a valid choice; {suggestion(str(given), words)}"
     cause = _EXPECTED.get(kind) or details["msg"].removeprefix("Value error, ")
     if kind == "value_error":  # a validator's own sentence may quote the value
-        for value in sorted(reader.variables, key=len, reverse=True):
+        for value in sorted(reader.variables.values, key=len, reverse=True):
             cause = cause.replace(value, "…") if len(value) >= 6 else cause
     return cause.replace("Input should be a valid", "expected a").replace("Input should", "must")
 

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from proxy.config.access_keys import checked_hash
+
 RESERVED_UPSTREAMS = ("t", "r", "mayday", "healthz", "readyz")
 MAX_TENANT = 128
 
@@ -41,7 +43,7 @@ def _header_value(value: str) -> str:
 def _key(key: str) -> str:
     if not key.strip():
         raise ValueError("a key can't be empty")
-    return _header_value(key)
+    return checked_hash(_header_value(key))
 
 
 TenantName = Annotated[str, AfterValidator(checked_tenant_name)]

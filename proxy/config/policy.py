@@ -9,9 +9,11 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pydantic import AfterValidator, Field
 
+from proxy.config.access_keys import HASHED
 from proxy.config.addresses import checked_listen, checked_store_url, checked_upstream_url
 from proxy.config.base import Block, walk
 from proxy.config.contracts import Contract
+from proxy.config.errors import KeyPath
 from proxy.config.names import HeaderName, HeaderValue, Key, TenantName, UpstreamName
 from proxy.config.review import ReviewSettings
 from proxy.config.rules import Rules
@@ -68,15 +70,21 @@ class Upstream(Block):
     )
 
 
-class Defaults(Rules):
+class TenantRules(Rules):
     workflows: dict[str, Rules] = Field({}, description="Rules by `Mayday-Workflow` name.")
+
+
+class Defaults(TenantRules):
     allow_keyless: bool = Field(
         False, description="Let a tenant without keys call when `listen` is not loopback."
     )
 
 
 class Tenant(Defaults):
-    keys: list[Key] = Field([], repr=False, description="A request must carry one of these.")
+    keys: list[Key] = Field(
+        [], repr=False, description="A request must carry one of these. Each may be `sha256:HEX`."
+    )
+    plan: str | None = Field(None, description="A name under `plans`.")
 
 
 class Price(Block):
@@ -161,10 +169,13 @@ class Policy(ReviewSettings):
     )
     prices: dict[str, Price] = Field({}, description="Prices by model name or glob.")
     defaults: Defaults = Field(Defaults(), description="The rules for every tenant.")
+    plans: dict[str, TenantRules] = Field(
+        {}, description="Rules that several tenants share, merged between `defaults` and theirs."
+    )
     tenants: dict[TenantName, Tenant] = Field(
         {},
-        description='Each tenant takes every key of `defaults`, and its own `keys`. "*" stands '
-        "for any other name.",
+        description='Each tenant takes every key of `defaults`, and `keys` and `plan`. "*" '
+        "stands for any other name.",
     )
     limits: Limits = Field(Limits(), description="Sizes and counts past which Mayday refuses.")
     retention: Retention = Field(Retention(), description="How long records are kept.")
@@ -180,25 +191,55 @@ class Policy(ReviewSettings):
         entry = tenant if tenant in self.tenants else "*"
         if rules := self._merged.get((entry, workflow)):
             return rules
-        own = self.tenants.get(entry, _ONLY_TENANT)
-        if workflow not in own.workflows and workflow not in self.defaults.workflows:
+        if workflow not in self.workflows_of(entry):
             workflow = None
-        if (entry, workflow) not in self._merged:
-            blocks: list[Rules] = [self.defaults, own]
-            blocks += [
-                b.workflows[workflow] for b in (self.defaults, own) if workflow in b.workflows
-            ]
-            merged: dict[str, Any] = {}
-            for block in blocks:
-                given = block.model_dump(
-                    exclude_unset=True, by_alias=True, include=set(Rules.model_fields)
-                )
-                merged = _merge(merged, given)
-            self._merged[entry, workflow] = Rules.model_validate(merged)
-        return self._merged[entry, workflow]
+        own = self.tenants.get(entry, _ONLY_TENANT)
+        # Tenants with no rules of their own share their plan's.
+        source = ("plans", own.plan or 0) if own.model_fields_set <= _NO_RULES else entry
+        if (source, workflow) not in self._merged:
+            blocks = self.blocks_of(entry, workflow)
+            self._merged[source, workflow] = _merged([block for _, block in blocks])
+        return self._merged.setdefault((entry, workflow), self._merged[source, workflow])
+
+    def blocks_of(self, tenant: str, workflow: str | None = None) -> list[tuple[KeyPath, Rules]]:
+        """Those that `rules_for` merges, each with its place. The most specific is the last."""
+        owners = self._owners(tenant)
+        return [
+            *owners,
+            *(
+                ((*path, "workflows", workflow), owner.workflows[workflow])
+                for path, owner in owners
+                if workflow in owner.workflows
+            ),
+        ]
+
+    def all_blocks(self) -> Iterator[tuple[KeyPath, Rules]]:
+        owners: list[tuple[KeyPath, TenantRules]] = [(("defaults",), self.defaults)]
+        owners += [(("plans", name), plan) for name, plan in self.plans.items()]
+        owners += [(("tenants", name), tenant) for name, tenant in self.tenants.items()]
+        for path, owner in owners:
+            yield path, owner
+            for name, block in owner.workflows.items():
+                yield (*path, "workflows", name), block
+
+    def source_of(self, tenant: str, workflow: str | None, *keys: str) -> KeyPath | None:
+        """Where the value of a rule, such as `allow`, `models`, is written. None for a default."""
+        for path, block in reversed(self.blocks_of(tenant, workflow)):
+            if any(found == keys for found, _ in walk(block, keys[:1])):
+                return (*path, *keys)
+        return None
 
     def workflows_of(self, tenant: str) -> list[str]:
-        return [*self.defaults.workflows, *(self.tenant(tenant) or _ONLY_TENANT).workflows]
+        return [name for _, owner in self._owners(tenant) for name in owner.workflows]
+
+    def _owners(self, tenant: str) -> list[tuple[KeyPath, TenantRules]]:
+        owners: list[tuple[KeyPath, TenantRules]] = [(("defaults",), self.defaults)]
+        entry = tenant if tenant in self.tenants else "*"
+        if own := self.tenants.get(entry):
+            if own.plan in self.plans:
+                owners.append((("plans", own.plan), self.plans[own.plan]))
+            owners.append((("tenants", entry), own))
+        return owners
 
     def rules_while_stopped(self, tenant: str, workflow: str | None) -> Rules:
         """For a workflow that was named during a stop, which it may tighten and not loosen."""
@@ -215,17 +256,20 @@ class Policy(ReviewSettings):
     def over(self, preset: Defaults) -> "Policy":
         """A copy whose `defaults` are merged over the preset's."""
         blocks = (b.model_dump(exclude_unset=True, by_alias=True) for b in (preset, self.defaults))
-        copy = self.model_copy(update={"defaults": Defaults.model_validate(_merge(*blocks))})
-        vars(copy).pop("_merged", None)
+        copy = self.model_copy(update={"defaults": Defaults.model_validate(_over(*blocks))})
+        for cached in ("_merged", "has_allow", "resumes_after_outages"):
+            vars(copy).pop(cached, None)
         return copy
 
     def secrets(self) -> list[str]:
         """The credentials written in the policy, which redaction removes wherever they appear."""
-        found: list[str] = []
-        for path, value in walk(self, set(Policy.model_fields) - {"contracts", "defaults"}):
+        found = [*self.file_values, *(key for one in self.tenants.values() for key in one.keys)]
+        for path, value in walk(self, {"admin", "notify", "store", "upstreams"}):
             if isinstance(value, str):
                 found += _secrets_at(path, value)
-        return [secret for secret in dict.fromkeys(found) if secret]
+        return [
+            secret for secret in dict.fromkeys(found) if secret and not secret.startswith(HASHED)
+        ]
 
     @cached_property
     def mcp_upstreams(self) -> list[str]:
@@ -233,15 +277,30 @@ class Policy(ReviewSettings):
 
     @cached_property
     def files(self) -> list[Path]:
-        """The files that the loader read this from: the policy's own, then its contracts."""
+        """The files that the loader read this from: the policy's own, then those it names."""
         return []
 
     @cached_property
-    def _merged(self) -> dict[tuple[str, str | None], Rules]:
+    def file_values(self) -> list[str]:
+        """What `${file:PATH}` gave."""
+        return []
+
+    @cached_property
+    def has_allow(self) -> bool:
+        return any("allow" in block.model_fields_set for _, block in self.all_blocks())
+
+    @cached_property
+    def resumes_after_outages(self) -> bool:
+        return any(block.resume_after_outage for _, block in self.all_blocks())
+
+    @cached_property
+    def _merged(self) -> dict[tuple[str | KeyPath, str | None], Rules]:
+        """By tenant or by plan, and by workflow."""
         return {}
 
 
 _ONLY_TENANT = Tenant()
+_NO_RULES = {"keys", "plan", "allow_keyless"}
 
 
 def _strictest(rules: Rules, others: list[Rules]) -> Rules:
@@ -266,6 +325,21 @@ def _strictest(rules: Rules, others: list[Rules]) -> Rules:
     )
 
 
+def _merged(blocks: list[Rules]) -> Rules:
+    merged: dict[str, Any] = {}
+    fields = set(Rules.model_fields)
+    for block in blocks:
+        merged = _over(merged, block.model_dump(exclude_unset=True, by_alias=True, include=fields))
+    return Rules.model_validate(merged)
+
+
+def _over(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged: dict[str, Any] = _merge(under, over)
+    if "allow" in over:  # its lists don't add up
+        merged["allow"] = under.get("allow", {}) | over["allow"]
+    return merged
+
+
 def _merge(under: Any, over: Any) -> Any:
     """Maps merge key by key and lists add up, so that a tenant can't drop a gate by accident."""
     if isinstance(under, dict) and isinstance(over, dict):
@@ -277,7 +351,7 @@ def _merge(under: Any, over: Any) -> Any:
 
 def _secrets_at(path: tuple[str | int, ...], value: str) -> Iterator[str]:
     match path:
-        case ("tenants", _, "keys", _) | ("admin" | "notify", *_, "token" | "secret"):
+        case ("admin" | "notify", *_, "token" | "secret"):
             yield value
         case ("notify", _, "webhook" | "slack"):  # whoever knows such a URL can post to it
             yield value

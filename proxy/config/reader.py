@@ -12,11 +12,11 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from proxy.config.annotations import AcceptedTypes, types_of
 from proxy.config.contracts import Contract
 from proxy.config.errors import Issue, KeyPath, PolicyError, SourceLocation
+from proxy.config.variables import MissingValue, Variables, stand_in
 from proxy.config.yaml_nodes import compose, read_text
 
 _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = ("str", "timestamp", "value", "merge")
-_VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-([^{}]*))?\})?", re.ASCII)
 _CONTRACT_FILE = re.compile(r"/|\.(?:ya?ml|json)\Z")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NO_KEY = "a value with no key; in { }, quote text that has a comma, and write thousands as 50_000"
@@ -25,15 +25,30 @@ _NO_KEY = "a value with no key; in { }, quote text that has a comma, and write t
 class Reader:
     """Reads one policy with its contract files, and notes where each value stood."""
 
-    def __init__(self, name: str, folder: Path, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        name: str,
+        folder: Path = Path(),
+        environ: Mapping[str, str] | None = None,
+        *,
+        needs_secrets: bool = True,
+    ) -> None:
+        """With no `environ`, `${` is plain text."""
         self.problems: list[Issue] = []
-        self.files: list[Path] = []
+        self.unset: list[Issue] = []  # values that got a stand-in, without `needs_secrets`
         self.locations: dict[KeyPath, SourceLocation] = {(): SourceLocation(name)}
         self.accepted: dict[KeyPath, AcceptedTypes] = {}
-        self.variables: set[str] = set()  # the values put in, which no message may repeat
-        self._file, self._folder, self._environ = name, folder, environ
+        self.variables = Variables(environ or {}, folder)
+        self._file, self._folder = name, folder
+        self._expands, self._needs_secrets = environ is not None, needs_secrets
+        self._contract_files: list[Path] = []
         self._constructor = YAML(typ="safe", pure=True).constructor
         self._own_contracts: dict[str, Any] = {}
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that were read or looked for, other than the first."""
+        return list(dict.fromkeys([*self._contract_files, *self.variables.files]))
 
     def read(self, text: str, model: Any) -> Any:
         root = compose(text, self._file)
@@ -118,20 +133,15 @@ class Reader:
             return node.value
 
     def _text(self, node: ScalarNode, path: KeyPath) -> str:
-        def expand(match: re.Match[str]) -> str:
-            name, default = match.groups()
-            if match[0] == "$${":
-                return "${"
-            if name is None:
-                self._error(node, path, "expected ${NAME} or ${NAME:-default}; $${ is a plain ${")
-            elif value := self._environ.get(name):
-                self.variables.add(value)
-                return value
-            elif default is None and name not in self._environ:
-                self._error(node, path, f"the environment variable {name} is not set")
-            return default or ""
-
-        text = _VARIABLE.sub(expand, node.value)
+        text: str = node.value
+        if self._expands and "${" in text:
+            text, errors = self.variables.expand(text)
+            for error in errors:
+                if isinstance(error, MissingValue) and not self._needs_secrets:
+                    self.unset.append(Issue(self._location(node), str(error), path))
+                    text = stand_in(node.value, path, self.accepted.get(path, AcceptedTypes()))
+                else:
+                    self._error(node, path, str(error))
         if _SURROGATE.search(text):
             self._error(node, path, "not valid Unicode text")
         return text
@@ -140,7 +150,7 @@ class Reader:
         if node.tag != _TAG + "str" or not isinstance(node, ScalarNode):
             return self._value(node, Contract, path)
         file, policy_file = self._folder / self._text(node, path), self._file
-        self.files.append(file)
+        self._contract_files.append(file)
         try:
             root = compose(read_text(file), str(file))
         except PolicyError as error:

@@ -138,9 +138,22 @@ class Inspect(Block):
     )
 
 
+class Allow(Block):
+    """A list that is left out allows everything."""
+
+    models: list[str] | None = Field(None, description="Globs over models' names.")
+    upstreams: list[str] | None = Field(None, description="Globs over upstreams' names.")
+    workflows: list[str] | None = Field(None, description="Globs over workflows' names.")
+
+
 class Rules(ReviewRules):
     mode: Literal["enforce", "shadow"] = Field(
         "enforce", description="`shadow` records what would be stopped, and stops nothing."
+    )
+    allow: Allow = Field(
+        Allow(),
+        description="What may be used. The most specific block's list replaces the one before, "
+        "and a workflow can only narrow it. With no list, everything is allowed.",
     )
     budgets: Budgets = Field(
         Budgets(), description="Limits on spending. A budget that isn't given has no limit."

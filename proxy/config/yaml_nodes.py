@@ -12,11 +12,11 @@ from ruamel.yaml.reader import ReaderError
 
 from proxy.config.errors import Issue, PolicyError, SourceLocation
 
-MAX_FILE_BYTES = 1024 * 1024
-MAX_VALUES = 100_000
+MAX_FILE_BYTES = 8 * 1024 * 1024
+MAX_VALUES = 1_000_000
 MAX_DEPTH = 40
 
-_TOO_LARGE = "the file is over the limit of 1 MB"
+_TOO_LARGE = "the file is over the limit of 8 MB"
 # The parser takes seconds to give up on these.
 _OPENING_BRACKETS = re.compile(rf"(?:[\[{{] *+){{{2 * MAX_DEPTH}}}")
 _BARE_VARIABLE = re.compile(r"""[\[{,][^"']*\$\{""")

@@ -69,6 +69,10 @@ KINDS = {
     "unknown-price": Kind(
         "Unknown price", 403, 402, "decide", "Do not retry. Ask a person to change the policy."
     ),
+    "not-allowed": Kind(
+        "Not allowed", 403, 402, "decide",
+        "Do not retry. Use what the policy allows, or ask a person to change it.",
+    ),
     "unjudged": Kind(
         "Generation can't be judged", 403, 402, "decide",
         "Do not retry. Ask a person to change the policy.",
@@ -112,6 +116,7 @@ class Refusal(Exception):
         call: Call | None = None,  # that a reviewer rejected or edited
         tell: str | None = None,  # the reviewer's words for the model
         approved_arguments: Any = None,
+        rule: str | None = None,  # its place in the policy
     ) -> None:
         super().__init__(detail)
         usual = KINDS[kind]
@@ -131,6 +136,7 @@ class Refusal(Exception):
         self.call = call
         self.tell = tell
         self.approved_arguments = approved_arguments
+        self.rule = rule
         self._status = status
 
     @property
@@ -157,6 +163,8 @@ class Refusal(Exception):
         }
         if self.approved_arguments is not None:
             document["approved_arguments"] = self.approved_arguments
+        if self.rule is not None:
+            document["rule"] = self.rule
         if self.recovery is not None:
             document["recovery"] = self.recovery
         if self.retry_after is not None:

@@ -23,6 +23,7 @@ _MIN_REQUEST_SECRET = 16  # local servers are given keys like "not-needed"
 _SHORT_KEY = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{8}")  # unlike a word or a number
 _LOOKAHEAD = 1024  # read past a cut, to recognise a secret that straddles it
 _MAX_DEPTH = 64
+_MAX_SEARCHES = 200
 _ESCAPE_LAYERS = 3
 
 _ESCAPE = re.compile(
@@ -38,13 +39,19 @@ _ADDRESS = re.compile(
 _CUT_WORD = re.compile(r"(?<![{0}])[{0}]++(?=…)".format("A-Za-z0-9_\xc0-\u024f.+%@'-"))
 
 _known: tuple[str, ...] = ()
+_longest_known = 0
+_known_by_ending: dict[str, list[str]] = {}
 _per_request: ContextVar[tuple[str, ...]] = ContextVar("request_secrets", default=())
 
 
 def remember_secrets(values: Iterable[str]) -> None:
     """Redact these exact strings from now on. They add up: a rotated key may still be valid."""
-    global _known
-    _known = tuple({*_known, *(value for value in values if len(value) >= _MIN_SECRET)})
+    global _known, _longest_known, _known_by_ending
+    known = tuple({*_known, *(value for value in values if len(value) >= _MIN_SECRET)})
+    by_ending: dict[str, list[str]] = {}
+    for secret in known:
+        by_ending.setdefault(secret[-_MIN_SECRET:], []).append(secret)
+    _known, _longest_known, _known_by_ending = known, max(map(len, ("", *known))), by_ending
 
 
 def set_request_secrets(values: Iterable[str]) -> None:
@@ -154,7 +161,8 @@ def mask_addresses_in(value: Any, _depth: int = 0) -> Any:
 def _redact_start(text: str, length: int) -> str:
     """The first `length` characters, redacted with a look at what follows them."""
     if length < len(text):
-        text = text[: length + _LOOKAHEAD + 3 * max(map(len, ("", *_known, *_per_request.get())))]
+        longest = max([_longest_known, *map(len, _per_request.get())])
+        text = text[: length + _LOOKAHEAD + 3 * longest]
     if not (spans := _secret_spans(text, length, _ESCAPE_LAYERS)):
         return _storable(text[:length])
     pieces: list[str] = []
@@ -172,7 +180,7 @@ def _redact_start(text: str, length: int) -> str:
 def _secret_spans(text: str, before: int, layers: int) -> list[Span]:
     """What is found in the text as it stands, and under each layer of JSON, URL or HTML escapes."""
     spans = find_secrets(text, before)
-    for secret in _known + _per_request.get():
+    for secret in _known_in(text) + _per_request.get():
         start = text.find(secret)
         while start >= 0:
             spans.append((start, start + len(secret)))
@@ -180,6 +188,14 @@ def _secret_spans(text: str, before: int, layers: int) -> list[Span]:
     if layers and ("%" in text or "\\" in text or "&#" in text):
         spans += _escaped_secret_spans(text, before, layers)
     return spans
+
+
+def _known_in(text: str) -> tuple[str, ...]:
+    """At least those that are in it. With thousands of keys, one pass beats a search for each."""
+    if len(_known) <= _MAX_SEARCHES:
+        return _known
+    pieces = (text[at : at + _MIN_SECRET] for at in range(len(text)))
+    return tuple(one for end in _known_by_ending.keys() & pieces for one in _known_by_ending[end])
 
 
 def _escaped_secret_spans(text: str, before: int, layers: int) -> list[Span]:

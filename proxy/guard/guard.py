@@ -10,6 +10,7 @@ from typing import Any
 from proxy.config.policy import Policy
 from proxy.core import keys
 from proxy.core.agent.runs import View, agent_run_view, has_changed
+from proxy.core.allow import check_allowed, is_allowed_unverified
 from proxy.core.call import Call
 from proxy.core.caller import Caller
 from proxy.core.context import RunContext
@@ -95,11 +96,15 @@ class Guard(RuleRunner):
         def rule(ctx: RunContext) -> dict[str, str]:
             if ctx.run.closed and not even_closed:
                 ctx.check_open()
+            if not even_closed:
+                check_allowed(ctx)
             return mayday_headers(ctx.run.id, None, ctx.signal_id)
 
         try:
             return await self.on_run(await named_run(self, caller), upstream, rule, save=False)
         except StoreUnavailable:  # they pass, as HTTP reads do
+            if not (even_closed or is_allowed_unverified(self.policy, caller.tenant, upstream)):
+                raise
             return mayday_headers(caller.run or SHARED)
 
     async def learn_tools(self, tenant: str, upstream: str, tools: list[Any]) -> None:

@@ -56,6 +56,7 @@ _OF_THE_REQUEST = (
     "is_inferred",
     "destination",
     "credentials",
+    "models",
 )
 
 

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-from proxy.config.policy import Policy
 from proxy.core import keys
 from proxy.core.events import Event, UpstreamReplied
 from proxy.core.problems import Refusal
@@ -30,7 +29,7 @@ class Outages:
                 self._answered[event.upstream] = event.at
 
     async def resolve_past_ones(self) -> None:
-        if not _resumes_anywhere(self._runner.policy):
+        if not self._runner.policy.resumes_after_outages:
             self._answered.clear()
         for upstream, at in list(self._answered.items()):
             lists = [keys.listed("outage", upstream)]
@@ -60,11 +59,3 @@ class Outages:
             and since < decision.at < signal.created_at
         ]
         return len(resumes) < MAX_RESUMES
-
-
-def _resumes_anywhere(policy: Policy) -> bool:
-    return any(
-        rules.resume_after_outage
-        for block in (policy.defaults, *policy.tenants.values())
-        for rules in (block, *block.workflows.values())
-    )

@@ -18,6 +18,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from proxy.core import keys
+from proxy.core.allow import is_allowed_unverified
 from proxy.core.call import Call
 from proxy.core.caller import Caller
 from proxy.core.context import RunContext
@@ -106,7 +107,8 @@ class ToolReservation(Reservation):
             if error.may_have_arrived and not is_http_read:
                 # If the commit went through, a kept answer is gone, and the write stays unknown.
                 self._commit_later(self._mark_unknown if self.late_answer else self._finish)
-            if not (is_http_read or self.rules.mode == "shadow"):
+            is_allowed = is_allowed_unverified(runner.policy, named.tenant, call.upstream)
+            if not ((is_http_read and is_allowed) or self.rules.mode == "shadow"):
                 raise
             self._admitted, self._is_unjudged = Admitted(call, effect), True
             return

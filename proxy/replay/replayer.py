@@ -152,9 +152,12 @@ class _Playback:
 
 
 def _enforcing(policy: Policy, tenant: str, workflow: str | None) -> Policy:
-    """The same rules for everyone, out of shadow mode, which would hide what pauses."""
+    """The same rules for everyone, out of shadow mode, which would hide what pauses.
+
+    So would `allow`, and a recording doesn't say which upstream it came from.
+    """
     rules = policy.rules_for(tenant, workflow).model_dump(exclude_unset=True, by_alias=True)
-    defaults = Defaults.model_validate(rules | {"mode": "enforce"})
+    defaults = Defaults.model_validate(rules | {"mode": "enforce", "allow": {}})
     fields = {name: getattr(policy, name) for name in Policy.model_fields}
     fields.update(defaults=defaults, tenants={})
     return Policy.model_construct(**fields)

@@ -1,9 +1,9 @@
 """Authorization: what each reviewer may see and decide."""
 
-import hashlib
 import hmac
 from dataclasses import dataclass, field
 
+from proxy.config.access_keys import key_digest, written_digest
 from proxy.config.policy import Policy
 from proxy.core.decisions import DecisionRequest
 from proxy.core.problems import Refusal
@@ -73,20 +73,16 @@ class Reviewers:
 
     def __init__(self, policy: Policy, generated_token: str | None) -> None:
         self.by_name = {
-            name: Access(name, _digest(one.token), _set(one.tenants), _set(one.routes))
+            name: Access(name, written_digest(one.token), _set(one.tenants), _set(one.routes))
             for name, one in policy.admin.reviewers.items()
         }
         if generated_token and not self.by_name:
-            self.by_name[DEFAULT_REVIEWER] = Access(DEFAULT_REVIEWER, _digest(generated_token))
+            self.by_name[DEFAULT_REVIEWER] = Access(DEFAULT_REVIEWER, key_digest(generated_token))
 
     def find_by_token(self, token: str) -> Access | None:
-        given = _digest(token)
+        given = key_digest(token)
         found = [one for one in self.by_name.values() if hmac.compare_digest(one.secret, given)]
         return found[0] if found and token.strip() else None
-
-
-def _digest(token: str) -> bytes:
-    return hashlib.sha256(token.strip().encode(errors="backslashreplace")).digest()
 
 
 def _set(names: list[str] | None) -> frozenset[str] | None:

@@ -11,6 +11,7 @@ from aiohttp import web
 from multidict import CIMultiDict, istr
 
 from proxy.config.policy import Policy
+from proxy.core.allow import check_named
 from proxy.core.hosts import HostAllowlist
 from proxy.core.problems import Refusal
 from proxy.core.redaction import set_request_secrets
@@ -83,6 +84,7 @@ class Listener:
             if raw_path in PROBES:
                 return await probe(self._guard, raw_path, draining=self._draining.done())
             ctx = self._admit(request, raw_path, query)
+            check_named(ctx.policy, ctx.caller, ctx.upstream.name if ctx.upstream else None)
             if ctx.upstream is None:
                 response = await _handler("agent_api")(ctx)
             elif request.method in ("OPTIONS", "TRACE") and (own := _last_hop(ctx)):
@@ -119,8 +121,8 @@ class Listener:
         _check_sender(request, state.hosts)
         address = address_of(raw_path)
         onward = request_headers(given)
-        caller, query = state.tenants.identify(address, given, onward, query)
-        set_request_secrets(secrets_in(onward.items(), query))
+        caller, query, keys = state.tenants.identify(address, given, onward, query)
+        set_request_secrets(keys + secrets_in(onward.items(), query))
         target = state.targets.get(address.upstream)
         if target:
             add_upstream_headers(onward, target.name, target.upstream)

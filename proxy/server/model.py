@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl
 
 from aiohttp import web
 
+from proxy.core.allow import is_allowed_unverified
 from proxy.core.conversation import ModelRequest, Usage
 from proxy.core.errors import BadInput
 from proxy.core.json import parse
@@ -23,10 +24,12 @@ from proxy.server.model_failures import (
     no_reply,
     unjudged,
 )
+from proxy.server.model_names import read_models
 from proxy.server.request_context import RequestContext
 from proxy.server.upstream import UpstreamFailed
 from proxy.store.protocol import StoreUnavailable
 from proxy.wire.codings import decode
+from proxy.wire.model_names import models_named
 from proxy.wire.registry import Endpoint, endpoint_of, metered_usage
 
 
@@ -60,6 +63,8 @@ async def handle_model(ctx: RequestContext) -> web.StreamResponse:
         destination=partial(destination, ctx),
         credentials=partial(credentials_in, ctx),
     )
+    if ctx.policy.has_allow and call.kind == "generate":
+        call.models = [request.model, *models_named(ctx.path, ctx.query, request.document)]
     reservation = ctx.guard.reserve_model(ctx.caller, call, format)
     return await ModelCallHandler(ctx, format, reservation).answer()
 
@@ -67,10 +72,14 @@ async def handle_model(ctx: RequestContext) -> web.StreamResponse:
 async def _pass_harmless(ctx: RequestContext, listed: str | None) -> web.StreamResponse:
     caller = ctx.caller
     call = ModelCall(ModelRequest(document=None), ctx.target.name, "fetch")
+    call.models = await read_models(ctx, runs_model=False)
     reservation = ctx.guard.reserve_model(caller, call)
-    if caller.run or caller.conversation:  # nothing of a closed run is forwarded
-        with suppress(StoreUnavailable):
-            await reservation.admit()
+    if caller.run or caller.conversation or ctx.policy.has_allow:
+        try:
+            await reservation.admit()  # nothing of a closed run is forwarded
+        except StoreUnavailable:
+            if not is_allowed_unverified(ctx.policy, caller.tenant, call.upstream, call.models):
+                raise
     is_strict = not may_be_unjudged(ctx, reservation)
     if listed and is_strict and await queries.holds_withheld_call(ctx.guard, caller.tenant, listed):
         raise unjudged(ctx, "The conversation's items end in a call that was withheld.")
@@ -100,6 +109,7 @@ async def _pass_metered(ctx: RequestContext, *, is_unjudged: bool) -> web.Stream
     target, limits = ctx.target, ctx.policy.limits
     body = await ctx.body()
     call = ModelCall(request, target.name, "metered", content)
+    call.models = await read_models(ctx, runs_model=True)
     reservation = ctx.guard.reserve_model(ctx.caller, call)
     named = ctx.policy.rules_for(ctx.caller.tenant, ctx.caller.workflow)
     check(

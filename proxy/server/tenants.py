@@ -6,6 +6,7 @@ from urllib.parse import unquote_plus
 
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 
+from proxy.config.access_keys import key_digest, written_digest
 from proxy.config.policy import Policy
 from proxy.core.caller import Caller
 from proxy.core.errors import BadInput
@@ -40,18 +41,20 @@ class Tenants:
         self._policy = policy
         # Looked up by digest, so that the time it takes says nothing about a key.
         self._owners = {
-            digest(key): name for name, tenant in policy.tenants.items() for key in tenant.keys
+            written_digest(key): name
+            for name, tenant in policy.tenants.items()
+            for key in tenant.keys
         }
 
     def identify(
         self, address: Address, given: Fields, onward: CIMultiDict[str], query: str
-    ) -> tuple[Caller, str]:
-        """Takes tenants' keys out of `onward`, and out of the query that it returns."""
-        owners = set()
+    ) -> tuple[Caller, str, list[str]]:
+        """Takes tenants' keys out of `onward` and the query. Returns that query, and the keys."""
+        owners: dict[str, str] = {}  # by key
         for key in given.getall(_KEY, ()):
-            if not (owner := self._owners.get(digest(key))):
+            if not (owner := self._owners.get(key_digest(key))):
                 raise Refusal("unauthorized", "The key in Mayday-Key is not a tenant's key.")
-            owners.add(owner)
+            owners[key] = owner
         if self._owners:
             self._take_from_fields(onward, owners)
             if "key=" in query:
@@ -61,7 +64,7 @@ class Tenants:
         if run and not run.isascii():
             raise BadInput("A run id must be ASCII, since replies carry it in Mayday-Run.")
         caller = Caller(
-            tenant=self._tenant(named, owners),
+            tenant=self._tenant(named, set(owners.values())),
             run=run,
             user=_id(given, _USER),
             workflow=_id(given, _WORKFLOW),
@@ -69,22 +72,23 @@ class Tenants:
             conversation=_clients_id(given, _CONVERSATIONS),
             parent=_clients_id(given, _PARENTS),
         )
-        return caller, query
+        return caller, query, list(owners)
 
-    def _take_from_fields(self, onward: CIMultiDict[str], owners: set[str]) -> None:
+    def _take_from_fields(self, onward: CIMultiDict[str], owners: dict[str, str]) -> None:
         for name in _API_KEYS:
             for value in onward.getall(name, ()):
                 key = value[7:].strip() if value[:7].lower() == "bearer " else value
-                if owner := self._owners.get(digest(key)):
-                    owners.add(owner)
+                if owner := self._owners.get(key_digest(key)):
+                    owners[key] = owner
                     onward.popall(name, None)
 
-    def _take_from_query(self, query: str, owners: set[str]) -> str:
+    def _take_from_query(self, query: str, owners: dict[str, str]) -> str:
         """Gemini's clients may put their key there."""
         kept = []
         for field in query.split("&"):
-            if field[:4] == "key=" and (owner := self._owners.get(digest(unquote_plus(field[4:])))):
-                owners.add(owner)
+            key = unquote_plus(field[4:]) if field[:4] == "key=" else ""
+            if owner := self._owners.get(key_digest(key)):
+                owners[key] = owner
             else:
                 kept.append(field)
         return "&".join(kept)

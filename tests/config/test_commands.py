@@ -2,6 +2,7 @@ import gzip
 import json
 import subprocess
 import sys
+from hashlib import sha256
 
 import pytest
 import typer
@@ -35,6 +36,13 @@ def test_check_names_file_line_and_cause(tmp_path):
     result = mayday("check", "p.yaml")
     assert result.exit_code == 1
     assert result.stderr == "p.yaml:2: lisen: unknown key; did you mean `listen`?\n"
+
+
+@pytest.mark.parametrize(("options", "field"), [((), "keys"), (("--reviewer",), "token")])
+def test_new_key_prints_a_key_and_a_line_with_its_hash(options, field):
+    key, line = mayday("new-key", *options).stdout.splitlines()
+    assert line.startswith(field) and f'"sha256:{sha256(key.encode()).hexdigest()}"' in line
+    assert key not in mayday("new-key").stdout
 
 
 def test_schema_is_json():

@@ -231,7 +231,7 @@ def test_input_past_a_limit_is_refused():
     for merge in ("[%s]", "{<<: [%s]}"):
         levels = [f"l{n + 1}: &l{n + 1} {merge % ', '.join([f'*l{n}'] * 9)}" for n in range(12)]
         assert "aliases expanded" in problems("\n".join(["l0: &l0 {a: b}", *levels]))
-    assert "limit of 1 MB" in problems("#" * 2_000_000)
+    assert "limit of 8 MB" in problems("#" * 9_000_000)
     assert "nested" in problems("a: " + "[" * 3000)
 
 

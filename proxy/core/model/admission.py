@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from proxy.core.allow import check_allowed
 from proxy.core.budgets import Amount, counts_usd
 from proxy.core.context import RunContext
 from proxy.core.conversation import ModelRequest
@@ -45,6 +46,7 @@ def admit_model_call(ctx: RunContext, call: ModelCall) -> AdmittedModelCall:
     pauses, wording = ctx.pauses, rules.triggers.answer_wording
     checks_wording = bool(wording.patterns) and wording.action in ("pause", "block")
     call.model = rules.fallback_model if run.on_fallback and generates else None
+    check_allowed(ctx, call.models_sent)
     keeps_text = bool(pauses) or (ctx.enforcing and checks_wording)
     if call.kind == "fetch":
         return AdmittedModelCall(keeps_text)

@@ -1,6 +1,6 @@
 """One request to a model upstream, as the rules see it from its admission to its reply."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -32,6 +32,7 @@ class ModelCall:
     is_retry: bool = False  # the client says so
     destination: Callable[[], str] = str  # a digest of its path and query
     credentials: Callable[[], str] = str  # a digest
+    models: Sequence[str] = ()  # all that it names, if the policy has an `allow`
     correction: Correction | None = None
     round: int = 0  # the corrections that came before it in this response
 
@@ -56,6 +57,11 @@ class ModelCall:
     @cached_property
     def request_digest(self) -> str:
         return digest("request", self.upstream, self.fetches or "", self.body)
+
+    @property
+    def models_sent(self) -> list[str]:
+        asked = self.request.model
+        return [self.model or name if name == asked else name for name in self.models]
 
     def identity(self) -> str:
         """The same for a retry that the provider would treat the same."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from proxy.core.admission import Admission
+from proxy.core.allow import check_allowed
 from proxy.core.approvals import CallDecision, decisions_on, edits_to
 from proxy.core.call import Call, Effect, identity_of
 from proxy.core.context import RunContext
@@ -82,6 +83,7 @@ def admit_tool_call(
     ctx.run.see_at_endpoint(call)
     try:
         ctx.check_open()
+        check_allowed(ctx)
         check_budget_warnings(ctx)
         return _admit(ctx, call, intent, lease, known)
     except Refusal:

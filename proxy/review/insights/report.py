@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from proxy.config.errors import dotted
 from proxy.config.policy import Policy
-from proxy.config.rules import Rules
 from proxy.core.gates.approvals import target_of
 from proxy.core.recoveries import RecoveryEntry
 from proxy.core.signal import Signal
@@ -172,17 +172,16 @@ def _policy_paths(policy: Policy, rule: Rule, tenants: set[str]) -> Iterator[str
         if setting and setting.action in ("pause", "block"):
             yield f"triggers.{trigger}"
         return
-    entries = sorted({tenant if tenant in policy.tenants else "*" for tenant in tenants})
-    owners = {"defaults": policy.defaults} | {
-        f"tenants.{name}": policy.tenants[name] for name in entries if name in policy.tenants
+    blocks = {
+        place: block
+        for tenant in sorted(tenants)
+        for workflow in (None, *policy.workflows_of(tenant))
+        for place, block in policy.blocks_of(tenant, workflow)
     }
-    for path, owner in owners.items():
-        blocks: dict[str, Rules] = {path: owner}
-        blocks |= {f"{path}.workflows.{name}": block for name, block in owner.workflows.items()}
-        for place, block in blocks.items():
-            for index, written in enumerate(block.require_approval):
-                if target_of(written) == target:
-                    yield f"{place}.require_approval[{index}]"
+    for place, block in blocks.items():
+        for index, written in enumerate(block.require_approval):
+            if target_of(written) == target:
+                yield dotted((*place, "require_approval", index))
 
 
 def _code_edit(code: str) -> str:
