@@ -17,6 +17,9 @@ SignalId = Annotated[str, typer.Argument(metavar="SIGNAL", help="The signal's id
 CallOption = Annotated[
     str | None, typer.Option(metavar="ID", help="The blocked call. Optional if one is pending.")
 ]
+TellOption = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="For the model, in the run's next request.")
+]
 
 
 def signals(
@@ -90,9 +93,12 @@ def _decision_command(own_fields: Callable[..., Body]) -> Callable[..., None]:
         config: PolicyOption = None,
         **own_options: Any,
     ) -> None:
-        body = own_fields(**own_options) | {"note": note, "useful": useful, "version": version}
-        path = f"/api/v1/signals/{quote_segment(signal_id)}/{own_fields.__name__}"
-        signal = connect(url, token, config).request("POST", path, body)
+        body = own_fields(**own_options)
+        body |= {"note": note, "useful": useful, "version": version}
+        client, path = connect(url, token, config), f"/api/v1/signals/{quote_segment(signal_id)}"
+        if any(edits := body.pop("edits", ())):
+            body |= _edit(client.get(path), body["call"], *edits)
+        signal = client.request("POST", f"{path}/{own_fields.__name__}", body)
         if as_json:
             print_json(signal)
         else:
@@ -106,6 +112,23 @@ def _decision_command(own_fields: Callable[..., Body]) -> Callable[..., None]:
     return command
 
 
+def _edit(signal: Body, call_id: str | None, sets: list[str], unsets: list[str]) -> Body:
+    """The call's own arguments say what type each new value has."""
+    from proxy.core.errors import BadInput
+    from proxy.review.typed_edits import patch_from_options
+
+    pending = [call for call in signal["blocked_calls"] if call["status"] == "pending"]
+    meant = [call for call in pending if call_id in (None, call["id"])]
+    if len(meant) != 1:
+        ids = ", ".join(call["id"] for call in pending) or "none"
+        fail(f"Say which pending call to edit, with --call. Pending: {ids}.")
+    try:
+        patch = patch_from_options(meant[0]["arguments"], sets, unsets)
+    except BadInput as error:
+        fail(printable(str(error)))
+    return {"call": meant[0]["id"], "arguments": patch}
+
+
 def ack() -> Body:
     """Say that you are looking. The run stays paused."""
     return {}
@@ -116,14 +139,28 @@ def approve(
     lasting: Annotated[
         str | None, typer.Option("--for", metavar="run", help="Lift the gate for the whole run.")
     ] = None,
+    tell: TellOption = None,
+    sets: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="PATH=VALUE",
+            help="Change an argument, such as amount=5500 or items.0.sku=A1. It keeps its type; "
+            "PATH:=JSON gives another. Repeatable.",
+        ),
+    ] = None,
+    unsets: Annotated[
+        list[str] | None,
+        typer.Option("--unset", metavar="PATH", help="Remove an argument. Repeatable."),
+    ] = None,
 ) -> Body:
-    """Let a blocked call pass once."""
-    return {"call": call, "for": lasting}
+    """Let a blocked call pass once, as it is or with other arguments."""
+    return {"call": call, "for": lasting, "tell": tell, "edits": (sets or [], unsets or [])}
 
 
-def reject(call: CallOption = None) -> Body:
+def reject(call: CallOption = None, tell: TellOption = None) -> Body:
     """Refuse a blocked call for the rest of the run."""
-    return {"call": call}
+    return {"call": call, "tell": tell}
 
 
 def resume(
@@ -137,6 +174,7 @@ def resume(
     answer_to: Annotated[
         list[str] | None, typer.Option(metavar="ID=TEXT", help="Answer one question. Repeatable.")
     ] = None,
+    tell: TellOption = None,
 ) -> Body:
     """Resolve a signal, so that its run goes on."""
     if any("=" not in one for one in answer_to or ()):
@@ -145,6 +183,7 @@ def resume(
     return {
         "budget": {name: amount for name, amount in top_up.items() if amount},
         "answer": answer,
+        "tell": tell,
         "answers": dict(one.split("=", 1) for one in answer_to or ()),
     }
 

@@ -77,7 +77,7 @@ def _sections(signal: SignalJson, url: str) -> Iterator[tuple[str, Iterable[str 
         for name, gauge in signal["budget"].items()
         if gauge["limit"] is not None
     )  # fmt: skip
-    yield "Decisions", map(_decision, signal["decisions"])
+    yield "Decisions", (line for one in signal["decisions"] for line in _decision(one))
     yield "Decide", _commands(signal)
     yield "In the inbox", [f"{url}/signals/{signal['id']}"]
 
@@ -93,11 +93,17 @@ def _call(call: dict[str, Any]) -> Iterator[str | None]:
     yield call["warning"]
     arguments = json.dumps(call["arguments"], indent=2, ensure_ascii=False)
     yield from (f"| {line}" for line in f"{arguments}\n{call['diff'] or ''}".rstrip().split("\n"))
+    if (approved := call["approved_arguments"]) is not None:
+        yield "approved only as:"
+        lines = json.dumps(approved, indent=2, ensure_ascii=False).split("\n")
+        yield from (f"| {line}" for line in lines)
 
 
-def _decision(decision: dict[str, Any]) -> str:
+def _decision(decision: dict[str, Any]) -> Iterator[str]:
     note = f": {decision['note']}" if decision["note"] else ""
-    return f"{decision['decision']} by {decision['by']}, {_age(decision['at'])} ago{note}"
+    yield f"{decision['decision']} by {decision['by']}, {_age(decision['at'])} ago{note}"
+    if decision["tell"]:
+        yield f"  told the model: {decision['tell']}"
 
 
 def _commands(signal: SignalJson) -> Iterator[str]:

@@ -62,6 +62,9 @@ class Upstream(Block):
     advice: Literal["headers", "body"] = Field(
         "headers", description="`body` wraps an HTTP tool's failure in a problem document."
     )
+    name_header: HeaderName | None = Field(
+        None, description="For `http`: the header that names the tool, where many share one URL."
+    )
     allow_unjudged: list[str] = Field(
         [], description="Paths to pass although Mayday can't check what the model generates."
     )

@@ -80,6 +80,9 @@ class Destination(Block):
     command: Command | None = Field(
         None, description="A program and its arguments. It gets the signal on standard input."
     )
+    decisions: bool = Field(
+        False, description="Also send `signal.decided` for each decision, on any route."
+    )
     timeout: float = Field(5, gt=0, le=600, description="Seconds that one attempt may take.")
     group_after: int = Field(
         3, ge=1, description="How many similar signals each get a message of their own."

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from proxy.core.conversation import RawCall
 from proxy.core.errors import BadInput
@@ -15,6 +16,7 @@ CallSite = Literal["reply", "endpoint"]
 
 _MAX_CACHED_CHARS = 2000
 _SEPARATORS = "_-./:"
+_VIA = " via "
 
 
 class Call(Struct, frozen=True):
@@ -43,13 +45,20 @@ class Call(Struct, frozen=True):
     method: str | None = None
     path: str | None = None  # decoded, as the vendor sees it
     template: str | None = None  # its name without ids: `crm POST /accounts/{id}`
-    declared_name: str | None = None  # in the upstream's `name_header`
+    declared_name: str | None = None  # in the upstream's `name_header`. It is the first alias
     idempotency_key: str | None = None  # only where the contract honours it
     has_lookup: bool = False  # the contract declares a read that shows whether it was applied
 
     @property
     def names(self) -> tuple[str, ...]:
         return (self.name, *self.aliases)
+
+    @property
+    def trusted_names(self) -> tuple[str, ...]:
+        """Those that may loosen a rule. A header doesn't make a PUT or a DELETE harmless."""
+        if self.declared_name and self.method not in ("GET", "HEAD", "POST"):
+            return self.aliases[1:]
+        return self.names
 
     @property
     def tool(self) -> str:
@@ -82,6 +91,27 @@ class CallIdentity(Struct, frozen=True):
             return self.names[0] == other.names[0]
         in_reply, at_endpoint = (self, other) if self.site == "reply" else (other, self)
         return at_endpoint.names[0] in in_reply.names
+
+
+def with_declared_name(call: Call, declared: str) -> Call:
+    """An HTTP request to one of the tools that share a URL: `refund via crm POST /invoke`."""
+    folded = declared.lower()
+    return replace(
+        call,
+        name=f"{declared}{_VIA}{call.name}",
+        aliases=(declared, *call.names),
+        template=f"{declared}{_VIA}{call.template}",
+        declared_name=declared,
+        fingerprint=digest(call.fingerprint, folded),
+        request_key=digest(call.request_key, folded),
+        former_request_key=None,
+    )
+
+
+def names_in(tool: str) -> list[str]:
+    """What a glob may match of a `Call.tool`: all of it, a declared name, and the request."""
+    declared, via, request = tool.partition(_VIA)
+    return [tool, declared, request] if via and " " not in declared else [tool]
 
 
 def identity_of(call: Call) -> CallIdentity:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from proxy.core.approvals import save_call_decision
 from proxy.core.call import Call
 from proxy.core.context import RunContext
-from proxy.core.edits import merge_patch
+from proxy.core.edits import check_patch, merge_patch
 from proxy.core.problems import Refusal
 from proxy.core.redaction import CONTROLS, excerpt, redact
 from proxy.core.signal import BlockedCall, Decision, DecisionName, Signal
@@ -163,10 +163,11 @@ def _decide_call(
 
 
 def _edit(call: BlockedCall, patch: dict[str, Any]) -> None:
-    if not isinstance(call.arguments, dict) or call.identity.upstream == "mayday":
+    if not call.is_editable:
         raise Refusal(
             "bad-request", "Only a tool call whose arguments are an object can be edited."
         )
+    check_patch(patch, was_shown_whole=call.is_whole)
     edited = Call(call.tool, merge_patch(call.arguments, patch), "")
     call.approved_arguments = preview_arguments(edited)
 

@@ -33,6 +33,10 @@ class BlockedCall(Struct, kw_only=True):
     warning: str | None = None  # what else an approval would pass
     identity: CallIdentity = field(name="binding")
 
+    @property
+    def is_editable(self) -> bool:
+        return isinstance(self.arguments, dict) and self.identity.upstream != "mayday"
+
 
 class Question(Struct, kw_only=True):
     id: str
@@ -174,6 +178,11 @@ def iso(moment: float | None) -> str | None:
     return datetime.fromtimestamp(moment, UTC).isoformat("T", "milliseconds")[:-6] + "Z"
 
 
+def decision_view(decision: Decision) -> dict[str, Any]:
+    view: dict[str, Any] = msgspec.to_builtins(decision)
+    return view | {"at": iso(decision.at)}
+
+
 def signal_view(signal: Signal) -> dict[str, Any]:
     """The signal as the APIs give it."""
     view: dict[str, Any] = msgspec.to_builtins(signal)
@@ -181,7 +190,8 @@ def signal_view(signal: Signal) -> dict[str, Any]:
         view[name] = iso(view[name])
     for name in INTERNAL:
         del view[name]
-    for entry in (*view["decisions"], *view["last_calls"]):
+    view["decisions"] = list(map(decision_view, signal.decisions))
+    for entry in view["last_calls"]:
         entry["at"] = iso(entry["at"])
     for call in view["blocked_calls"]:
         del call["binding"]

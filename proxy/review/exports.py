@@ -109,6 +109,9 @@ async def export_trailers(req: ReviewerRequest) -> web.Response:
             ("Approved-at", iso(approval.at)),
             ("Approved-call", tools.get(approval.call or "")),
             ("Approval-note", approval.note),
+            ("Told-model", approval.tell),
+            ("Original-arguments", _as_json(approval.original_arguments)),
+            ("Approved-arguments", _as_json(approval.approved_arguments)),
         ]
     # `excerpt` gives one line, so that a note can't add a trailer of its own.
     text = "".join(f"{name}: {excerpt(value, 2000)}\n" for name, value in trailers if value)
@@ -143,6 +146,10 @@ async def _scan(
             yield record
 
 
+def _as_json(arguments: Any) -> str | None:
+    return None if arguments is None else json.dumps(arguments, ensure_ascii=False)
+
+
 def _audit_line(event: AuditEntry) -> str:
     entry = msgspec.structs.asdict(event) | {"at": iso(event.at)}
     del entry["data"]
@@ -152,6 +159,7 @@ def _audit_line(event: AuditEntry) -> str:
 def _eval_case(signal: Signal) -> dict[str, Any]:
     view, last = signal_view(signal), signal.decisions[-1]
     ratings = [one.useful for one in signal.decisions if one.useful is not None]
+    edits = {call["id"]: call.pop("approved_arguments") for call in view["blocked_calls"]}
     expected = {
         "decision": last.decision,
         "calls": {call["id"]: call.pop("status") for call in view["blocked_calls"]},
@@ -159,6 +167,8 @@ def _eval_case(signal: Signal) -> dict[str, Any]:
         "useful": ratings[-1] if ratings else None,
         "reason": last.reason,
         "note": last.note,
+        "tell": "\n".join(one.tell for one in signal.decisions if one.tell) or None,
+        "arguments": {id_: edit for id_, edit in edits.items() if edit is not None},
     }
     about = ("tenant_id", "run_id", "workflow_name", "shadow", "created_at", "resolved_at")
     return {

@@ -13,6 +13,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from proxy.core.budgets import quantity
 from proxy.core.signal import iso
+from proxy.review.edit_fields import edit_fields
 from proxy.review.wording import DONE, ago, clock_time, counted, duration, sentence, words
 
 # Controls, and marks that reorder text: with one, a call could read as another call.
@@ -43,6 +44,7 @@ def _templates() -> Environment:
     templates.filters.update(
         beyond_diff=_arguments_not_in_diff,
         diff_lines=_diff_lines,
+        edit_fields=edit_fields,
         evidence_link=_evidence_link,
         readable=partial(json.dumps, indent=2, ensure_ascii=False, default=str),
         segment=lambda name: quote(name, safe=""),

@@ -12,6 +12,7 @@ from proxy.core.errors import BadInput
 from proxy.core.validation import Model, validate
 from proxy.guard import Guard
 from proxy.review.access import Access
+from proxy.review.edit_fields import EDIT_PREFIX
 
 # It gives a response, or a value to send as JSON.
 Handler = Callable[["ReviewerRequest"], Awaitable[Any]]
@@ -80,12 +81,13 @@ class Routes(list[Route]):
 
 
 async def read_form(request: web.Request) -> dict[str, str]:
-    """The fields that were filled in."""
+    """The fields that were filled in. A call's arguments are as typed, even if empty."""
     if request.content_type != "application/x-www-form-urlencoded":
         raise BadInput("A form must be sent as application/x-www-form-urlencoded.")
     try:
         fields = await request.post()
     except (ValueError, LookupError):
         raise BadInput("The form is not UTF-8 text.") from None
-    submitted = {name: trimmed(str(value).replace("\r\n", "\n")) for name, value in fields.items()}
-    return {name: text for name, text in submitted.items() if text}
+    typed = {name: str(value).replace("\r\n", "\n") for name, value in fields.items()}
+    edits = {name: text for name, text in typed.items() if name.startswith(EDIT_PREFIX)}
+    return {name: trimmed(text) for name, text in typed.items() if text.strip()} | edits

@@ -39,6 +39,7 @@ async def handle_http_tool(ctx: RequestContext) -> web.StreamResponse:
             query=ctx.query,
             headers=flatten_headers(ctx.headers),
             body=body,
+            name_header=target.upstream.name_header,
         )
         declared = lookup_for(ctx.target.contract, request) if call.has_lookup else None
         lookup = partial(look_up, ctx, declared) if declared else None

@@ -10,9 +10,10 @@ from urllib.parse import urlencode
 from msgspec.structs import replace
 
 from proxy.config.contracts import Contract
-from proxy.core.call import Call
+from proxy.core.call import Call, with_declared_name
 from proxy.core.credentials import is_secret_name
 from proxy.core.effects.http import SAFE_METHODS
+from proxy.core.errors import BadInput
 from proxy.core.hashing import digest
 from proxy.core.identity import declared_identity, without_keys
 from proxy.core.json import fields_of
@@ -30,6 +31,7 @@ _CREDENTIAL = re.compile(
 _NOT_CREDENTIAL = re.compile(r"idempoten|page|next|continuation|sync|client[-_]?token|csrf|xsrf")
 # A `key` like docs/plan.txt or APP-1234 is the target, which a reviewer has to see.
 _NAMES_A_THING = re.compile(r"[a-z\d_.-]*+(?:[/:][a-z\d_.-]*+)++|[A-Z]++-\d++")
+_TOOL_NAME = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
 _MIN_CODE_LENGTH = 16
 _MAX_SECRETS = 64  # each is searched for in all that is stored
 # These say where a request goes. A read that lacks one looks elsewhere, and finds nothing.
@@ -52,6 +54,7 @@ def read_request(
     query: str,
     headers: Mapping[str, str],
     body: Body,
+    name_header: str | None = None,
 ) -> tuple[Call, HttpRequest]:
     """`prefix`, the path of the upstream's url, and `rest` are decoded. `query` is not."""
     pairs = pairs_in(query) if query else []
@@ -96,6 +99,13 @@ def read_request(
         idempotency_key=idempotency_key(contract, http),
         has_lookup=lookup_for(contract, http) is not None,
     )
+    if name_header and (declared := headers.get(name_header.lower(), "").strip()):
+        if not _TOOL_NAME.fullmatch(declared):  # the gateway might read it as any tool
+            raise BadInput(
+                f"Send {name_header} once, with one tool's name: up to 128 letters, digits, "
+                "`_`, `-`, `.`, `:` and `/`."
+            )
+        call = with_declared_name(call, declared)
     return call, http
 
 

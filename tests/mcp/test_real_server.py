@@ -1,6 +1,7 @@
 """The real MCP client, through Mayday, to a real MCP server."""
 
 import asyncio
+import json
 
 import pytest
 from mcp import Client, MCPError
@@ -54,6 +55,19 @@ async def test_a_gated_call_runs_once_after_approval(shop_behind, mode, as_json)
         await m.decide(await m.signal(), "reject")
         assert problem(await agent.call_tool("refund", {"amount": 5})) == "call-rejected"
     assert shop.ledger == [5]
+
+
+async def test_an_edited_call_is_given_its_arguments_and_runs_once(shop_behind):
+    m, shop = await shop_behind(GATE)
+    async with client(m) as agent:
+        await agent.call_tool("refund", {"amount": 5})
+        await m.decide(await m.signal(), "approve", arguments={"amount": 3})
+        refused = await agent.call_tool("refund", {"amount": 5})
+        assert problem(refused) == "call-edited"
+        assert json.loads(refused.content[0].text)["approved_arguments"] == {"amount": 3}
+        assert (await agent.call_tool("refund", {"amount": 3})).content[0].text == "refunded 3"
+        assert problem(await agent.call_tool("refund", {"amount": 3})) == "approval-required"
+    assert shop.ledger == [3]
 
 
 @every_way

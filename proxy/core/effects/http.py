@@ -15,6 +15,13 @@ _STORED_IDS = wordset("id documentId doc_id queryId")
 
 def classify_request(method: str, address: str, arguments: Any) -> Classification:
     method = method.upper()
+    why = f"its method is {safe_word(method)}"
+    by_method = read(why) if method in SAFE_METHODS else write(why)
+    return classify_content(method, address, arguments) or by_method
+
+
+def classify_content(method: str, address: str, arguments: Any) -> Classification | None:
+    """None where nothing in the request says more than its method does."""
     if isinstance(arguments, dict) and method in SAFE_METHODS:
         override = arguments.get("_method", method)
         if not isinstance(override, str) or override.upper() not in SAFE_METHODS:
@@ -25,8 +32,7 @@ def classify_request(method: str, address: str, arguments: Any) -> Classificatio
         # Elsewhere than at /graphql, a document beside other fields may be getting stored.
         if found and (not found.is_read or is_endpoint or _is_only_graphql(arguments)):
             return found
-    why = f"its method is {safe_word(method)}"
-    return read(why) if method in SAFE_METHODS else write(why)
+    return None
 
 
 def classify_graphql(arguments: Any, expected: bool) -> Classification | None:

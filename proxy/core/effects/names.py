@@ -31,6 +31,8 @@ _READ_ONLY = re.compile(r"\bread[- ]?only\b|\bonly select\b|\bselect quer", re.I
 _ACTION_VERBS = v.WRITE_VERBS | v.ACTIONS
 _VERBS = _ACTION_VERBS | v.NOUN_VERBS | v.READ_VERBS | v.READ_DESCRIPTIONS
 
+UNKNOWN = write("nothing shows that it only reads")
+
 
 def bare_name(name: str) -> str:
     """`mcp__github__get_issue` without its server, whose name says nothing of the tool."""
@@ -70,7 +72,7 @@ def _classify(name: str, description: str) -> Classification:
         return write("it takes SQL, and no statement shows that this call only reads")
     if sign := _read_word(words, is_described=bool(description.strip())):
         return read(f'its name says "{sign}"')
-    return described or write("nothing shows that it only reads")
+    return described or UNKNOWN
 
 
 def _write_word(words: list[str], described_as_read: bool) -> str | None:

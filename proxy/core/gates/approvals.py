@@ -55,7 +55,7 @@ def _applies(
     exception: Conditions, state: GateState, call: Call, changes: Callable[[], FileChanges]
 ) -> bool:
     """Whether an exception's conditions on the whole call hold. In doubt they don't."""
-    if exception.tool and not first_match(string_list(exception.tool), call.names):
+    if exception.tool and not first_match(string_list(exception.tool), call.trusted_names):
         return False
     if exception.measure and not measure_violation(state, exception.measure):
         return False

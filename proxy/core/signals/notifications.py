@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 from proxy.config.review import Destination
 from proxy.core import keys
-from proxy.core.events import SignalChanged, SignalRaised
+from proxy.core.events import SignalChanged, SignalDecided, SignalRaised
 from proxy.core.hashing import digest
 from proxy.core.problems import Refusal
 from proxy.core.redaction import excerpt, mask_addresses
+from proxy.core.signal import Decision
 from proxy.core.signals.lifecycle import load_signal
 from proxy.core.transaction import Transaction
 
@@ -24,7 +25,7 @@ _MAX_EARLY_DELAY = 8  # in the first minute
 _MAX_DELAY = 600
 _UNKNOWN_ROUTE = Destination(command=["unknown"])  # lends its defaults
 
-NotificationKind = Literal["raised", "updated", "escalated"]
+NotificationKind = Literal["raised", "updated", "escalated", "decided"]
 
 
 class Notice(Struct):
@@ -47,6 +48,7 @@ class Delivery(Struct, kw_only=True):
     attempts: int = 0
     error: str | None = None
     dead_at: float | None = None
+    decision: Decision | None = None  # of `decided`
 
 
 class NoticeGroup(Struct):
@@ -60,6 +62,8 @@ class NoticeGroup(Struct):
 
 def queue_notices(txn: Transaction) -> None:
     for event in txn.events:
+        if isinstance(event, SignalDecided):
+            _queue_decision(txn, event)
         if not isinstance(event, SignalRaised | SignalChanged):
             continue
         signal = load_signal(txn, event.signal_id)
@@ -142,6 +146,22 @@ def drop_tenant_from(txn: Transaction, delivery_id: str, tenant: str) -> None:
     if delivery := txn.load(keys.delivery(delivery_id), Delivery):
         delivery.signals = {id_: of for id_, of in delivery.signals.items() if of != tenant}
         _save(txn, delivery)
+
+
+def _queue_decision(txn: Transaction, event: SignalDecided) -> None:
+    """Each is a message at once, since an application acts on every one."""
+    for route, destination in txn.policy.notify.items():
+        if destination.decisions:
+            delivery = Delivery(
+                id=keys.new_id("msg"),
+                route=route,
+                news="decided",
+                signals={event.signal_id: event.tenant_id},
+                since=txn.now,
+                due=txn.now,
+                decision=event.decision,
+            )
+            _save(txn, delivery)
 
 
 def _save(txn: Transaction, delivery: Delivery) -> None:

@@ -3,6 +3,7 @@
 from proxy.config.base import string_list
 from proxy.config.review import RoutingRow
 from proxy.config.rules import Rules
+from proxy.core.call import names_in
 from proxy.core.findings import Finding
 from proxy.core.globs import first_match
 
@@ -46,12 +47,11 @@ def question_timeout_for(asked: float | None, rules: Rules) -> float | None:
 
 def _fits(row: RoutingRow, finding: Finding, tool: str | None, tenant: str) -> bool:
     conditions = (
-        (row.trigger, finding.trigger),
-        (row.type, finding.type),
-        (row.tool, tool),
-        (row.tenant, tenant),
+        (row.trigger, [finding.trigger]),
+        (row.type, [finding.type]),
+        (row.tool, [] if tool is None else names_in(tool)),
+        (row.tenant, [tenant]),
     )
     return (not row.severity or finding.severity in row.severity) and all(
-        globs is None or (value is not None and first_match(string_list(globs), [value]))
-        for globs, value in conditions
+        globs is None or first_match(string_list(globs), values) for globs, values in conditions
     )

@@ -4,12 +4,14 @@ import asyncio
 from typing import get_args
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from proxy.config.checks import BUILT_IN_ROUTES
 from proxy.core.errors import BadInput
 from proxy.core.findings import SignalType
 from proxy.core.hosts import SESSION_COOKIE
 from proxy.core.problems import Refusal
+from proxy.core.run import SHARED
 from proxy.core.signals.grouping import Group, SignalSummary, group_by_cause, inbox_rows
 from proxy.guard import queries
 from proxy.review import actions
@@ -93,7 +95,9 @@ async def decide_group(req: ReviewerRequest) -> web.Response:
         nonlocal decided
         for member in waiting:
             try:
-                await actions.decide(req, member.id, order, until)
+                has_model = member.run_id not in (None, SHARED)
+                own = order if has_model else replace(order, tell=None)
+                await actions.decide(req, member.id, own, until)
             except Refusal:  # it was decided or has changed, or its run can't be closed
                 continue
             decided += 1

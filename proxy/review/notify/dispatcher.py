@@ -90,7 +90,7 @@ class NotificationDispatcher:
             if route not in guard.policy.notify:
                 raise DeliveryError(f"The policy has no `notify.{route}`.")
             inbox = inbox_url(guard.policy.admin, self._served_at)
-            payload = build_payload(signals, delivery.news, inbox)
+            payload = build_payload(signals, delivery.news, inbox, delivery.decision)
             await send(self._http, guard.policy.notify[route], delivery.id, payload)
         except DeliveryError as error:
             dead = await guard.transact(

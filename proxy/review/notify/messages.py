@@ -5,7 +5,7 @@ from typing import Any
 from proxy.config.review import Admin
 from proxy.config.urls import local_url
 from proxy.core.redaction import excerpt, mask_addresses_in
-from proxy.core.signal import Signal, signal_view
+from proxy.core.signal import Decision, Signal, decision_view, signal_view
 from proxy.core.signals.notifications import NotificationKind
 
 Payload = dict[str, Any]
@@ -18,7 +18,9 @@ def inbox_url(admin: Admin, served_at: str | None) -> str:
     return admin.url or local_url(served_at.removeprefix("http://") if served_at else admin.listen)
 
 
-def build_payload(signals: list[Signal], news: NotificationKind, inbox: str) -> Payload:
+def build_payload(
+    signals: list[Signal], news: NotificationKind, inbox: str, decision: Decision | None = None
+) -> Payload:
     """The first unresolved signal as the API returns it, plus a short entry for each signal."""
     first = next((signal for signal in signals if signal.status != "resolved"), signals[0])
     group = [
@@ -31,7 +33,13 @@ def build_payload(signals: list[Signal], news: NotificationKind, inbox: str) -> 
         }
         for signal in signals
     ]
-    more = {"event": f"signal.{news}", "url": f"{inbox}/signals/{first.id}", "group": group}
+    more: Payload = {
+        "event": f"signal.{news}",
+        "url": f"{inbox}/signals/{first.id}",
+        "group": group,
+    }
+    if decision:
+        more["decision"] = decision_view(decision)
     payload: Payload = mask_addresses_in(signal_view(first) | more)
     return payload
 
@@ -41,7 +49,11 @@ def slack_message(payload: Payload) -> dict[str, Any]:
     group, news = payload["group"], payload["event"].removeprefix("signal.")
     many = f"{len(group):,} signals" if len(group) > 1 else "Signal"
     title = f"{many} {news}: {payload['trigger']} ({payload['severity']})"
+    decision = payload.get("decision", {})
     facts = {
+        "Decision": decision and f"{decision['decision']} by {decision['by']}",
+        "Note": decision.get("note"),
+        "Told the model": decision.get("tell"),
         "Tenant": payload["tenant_id"],
         "Run": payload["run_id"],
         "Goal": payload["goal"],
