@@ -29,11 +29,25 @@ class Item(Struct, frozen=True, gc=False):
     media: int = 0  # a hash of its images, sounds and files
 
 
+class UsageReport(Struct, frozen=True):
+    """A provider's own usage object, and the extractor of genai-prices that can read it."""
+
+    provider: str
+    flavor: str
+    document: dict[str, Any]
+
+
 class Usage(Struct, frozen=True):
     input: int = 0  # all of it, cached tokens included
     output: int = 0  # reasoning included
     cache_read: int = 0
     cache_write: int = 0
+    report: UsageReport | None = None  # for what has a rate of its own, such as audio
+    units: dict[str, float] | None = None  # more of that, under genai-prices' names
+    terms: tuple[tuple[str, str], ...] = ()  # what selects other rates: `service_tier`, `speed`
+    stated_nanos: int | None = None  # the whole cost, where the reply gives it
+    model: str = ""  # of a part, if it is not the reply's
+    parts: tuple["Usage", ...] = ()  # samplings that are billed one by one, in place of this
 
     @property
     def tokens(self) -> int:
@@ -90,6 +104,9 @@ class ModelReply(Struct, kw_only=True):
     id: str = ""
     model: str = ""
     text: str = ""  # of the first choice, without reasoning
+    # Counted only where usage is missing or lags: reasoning, other choices, the provider's calls.
+    other_text: str = ""
+    media_tokens: int = 0  # likewise, an estimate for its images and sound
     calls: list[RawCall] = []  # all that the client would run, from every choice
     # As last reported. While a stream is not `finished`, its output count lags behind its text.
     usage: Usage | None = None

@@ -49,5 +49,6 @@ async def usage_of(counter: TokenCounter, reply: ModelReply, sent: int) -> Usage
 
 def amount_of(usage: Usage, rates: Rates | None) -> Amount:
     # No real call comes near these, and the stores' counters must not overflow.
-    tokens, nanos = usage.tokens, rates.cost(usage) if rates else 0
+    parts = usage.parts or (usage,)
+    tokens, nanos = sum(one.tokens for one in parts), sum(map(rates.cost, parts)) if rates else 0
     return Amount(tokens if tokens < 10**12 else 10**12, nanos if nanos < 10**15 else 10**15)

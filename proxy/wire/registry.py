@@ -7,6 +7,7 @@ from pkgutil import iter_modules
 from typing import Any, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.core.conversation import Usage
 from proxy.wire import formats
@@ -66,5 +67,5 @@ def metered_usage(document: Any) -> Usage | None:
         return None
     usage = next(filter(None, (one.metered_usage(document) for one in FORMATS.values())), None)
     if usage and not usage.input and not token_count(document.get("usage"), "output_tokens"):
-        return Usage(input=usage.tokens)  # a bare total, of an endpoint that only reads
+        return replace(usage, input=usage.tokens, output=0)  # a bare total: it only reads
     return usage

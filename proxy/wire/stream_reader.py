@@ -36,6 +36,8 @@ class StreamReader(ABC, Generic[Shown]):
         self.request = request
         self.id = ""
         self.model = ""
+        self.other_text: list[str] = []  # as in `ModelReply`
+        self.media_tokens = 0
         self.finished = False
         self.failed = False
         self.error_event = b""  # the data of the first event that reported a failure
@@ -88,6 +90,8 @@ class StreamReader(ABC, Generic[Shown]):
             id=self.id,
             model=self.model,
             text=text,
+            other_text="".join(self.other_text),
+            media_tokens=self.media_tokens,
             calls=calls,
             usage=usage,
             finished=self.finished,

@@ -2,12 +2,19 @@
 
 from typing import Any
 
-from proxy.core.conversation import Usage
+from proxy.core.budgets import NANOS
+from proxy.core.conversation import Usage, UsageReport
 
+IMAGE_TOKENS = 1290  # what Gemini bills for an image of the usual size
 _MAX_TOKENS = 10**12
+_MAX_DOLLARS = 10**6
+_TICKS_PER_DOLLAR = 10**10  # xAI's unit
+_MAX_TERM_LENGTH = 32
 
 
-def openai_usage(report: Any) -> Usage | None:
+def openai_usage(
+    report: Any, tier: Any = None, units: dict[str, float] | None = None
+) -> Usage | None:
     """Chat Completions and Responses name the same numbers differently."""
     if type(report) is not dict:
         return None
@@ -17,9 +24,42 @@ def openai_usage(report: Any) -> Usage | None:
     # Some compatible servers count reasoning in the total alone.
     made = max(made, token_count(report, "total_tokens") - sent)
     read = min(token_count(details, "cached_tokens"), sent)
+    flavor = "chat" if "prompt_tokens" in report else "responses"
     return nonzero_usage(
-        sent, made, read, min(token_count(details, "cache_write_tokens"), sent - read)
+        sent,
+        made,
+        read,
+        min(token_count(details, "cache_write_tokens"), sent - read),
+        report=UsageReport("openai", flavor, {"usage": report}),
+        units=units,
+        terms=terms_of(service_tier=tier),
+        stated_nanos=_stated_nanos(report),
     )
+
+
+def terms_of(**given: Any) -> tuple[tuple[str, str], ...]:
+    return tuple(
+        (name, value.lower())
+        for name, value in given.items()
+        if type(value) is str and len(value) <= _MAX_TERM_LENGTH
+    )
+
+
+def _stated_nanos(report: dict[str, Any]) -> int | None:
+    if ticks := _number(report, "cost_in_usd_ticks", _MAX_DOLLARS * _TICKS_PER_DOLLAR):
+        return round(ticks * NANOS / _TICKS_PER_DOLLAR)
+    cost = _number(report, "cost", _MAX_DOLLARS)
+    if cost is None:
+        cost = _number(report.get("cost"), "total_cost", _MAX_DOLLARS)  # Perplexity
+    elif report.get("is_byok"):  # OpenRouter states its fee, and the key's provider bills the rest
+        rest = _number(report.get("cost_details"), "upstream_inference_cost", _MAX_DOLLARS)
+        cost = cost + rest if rest else None
+    return None if cost is None else round(cost * NANOS)
+
+
+def _number(holder: Any, key: str, most: int) -> float | None:
+    value = holder.get(key) if type(holder) is dict else None
+    return value if isinstance(value, (int, float)) and 0 <= value < most else None
 
 
 def openai_report(usage: Usage | None, sent: str, made: str) -> dict[str, Any]:
@@ -36,6 +76,7 @@ def token_count(report: Any, key: str) -> int:
     return 0
 
 
-def nonzero_usage(sent: int, made: int, read: int, written: int) -> Usage | None:
+def nonzero_usage(sent: int, made: int, read: int, written: int, **billing: Any) -> Usage | None:
+    """`billing` is any of the other fields of `Usage`."""
     # Servers that don't count report zeros, and no real call is free.
-    return Usage(sent, made, read, written) if sent or made else None
+    return Usage(sent, made, read, written, **billing) if sent or made else None

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 
-from proxy.core.conversation import Usage
 from proxy.core.errors import BadInput
 from proxy.wire.registry import FORMATS, metered_usage
 from tests.support.model_replies import event, typed_event
@@ -39,12 +38,16 @@ def gemini_part(**call):
     return event({"candidates": [{"content": {"parts": [{"functionCall": call}]}}]})
 
 
+def counts(usage):
+    return usage.input, usage.output, usage.cache_read, usage.cache_write
+
+
 @every_format
 @streamed_or_not
 def test_text_calls_and_usage(format, stream):
     reply = read(format, stream, TURN)
     assert (reply.text, calls_in(reply)) == ("Let me see.", CALLS)
-    assert reply.usage == Usage(input=30, output=12, cache_read=8)
+    assert counts(reply.usage) == (30, 12, 8, 0)
     assert (reply.model, reply.finished, reply.failed) == ("scripted", True, False)
     assert reply.id
 
@@ -81,11 +84,11 @@ def test_a_providers_error_event_fails_the_reply(format):
 def test_cache_writes_thoughts_and_embeddings_are_counted():
     cached = {"input_tokens": 1, "cache_creation_input_tokens": 20, "cache_read_input_tokens": 300}
     reply = FORMATS["messages"].read_reply({"content": [], "usage": {**cached, "output_tokens": 4}})
-    assert reply.usage == Usage(input=321, output=4, cache_read=300, cache_write=20)
+    assert counts(reply.usage) == (321, 4, 300, 20)
     thought = {"promptTokenCount": 5, "candidatesTokenCount": 2, "totalTokenCount": 47}
-    assert FORMATS["gemini"].read_reply({"usageMetadata": thought}).usage == Usage(5, 42)
-    assert metered_usage({"usage": {"prompt_tokens": 8, "total_tokens": 8}}) == Usage(8)
-    assert metered_usage({"usage": {"total_tokens": 8}}) == Usage(8)
+    assert counts(FORMATS["gemini"].read_reply({"usageMetadata": thought}).usage) == (5, 42, 0, 0)
+    assert counts(metered_usage({"usage": {"prompt_tokens": 8, "total_tokens": 8}})) == (8, 0, 0, 0)
+    assert counts(metered_usage({"usage": {"total_tokens": 8}})) == (8, 0, 0, 0)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from typing import Any
 
 from proxy.core.errors import BadInput
-from proxy.wire.formats.chat.reply import ChatReader, wants_usage
+from proxy.wire.formats.chat.reply import ChatReader, legacy_call, wants_usage
 from proxy.wire.framing import sse
 from proxy.wire.history import plain_text
 from proxy.wire.json_access import Json, integer
@@ -36,7 +36,7 @@ class ChatDocuments(ReplyDocuments):
         calls: list[Json] = []
         for message in map(message_of, document["choices"]):
             calls += message.get("tool_calls") or []
-            calls += [{"function": legacy}] if (legacy := message.get("function_call")) else []
+            calls += [{"function": legacy}] if (legacy := legacy_call(message)) else []
         call = calls[index]
         if call.get("custom"):
             call["custom"]["input"] = arguments_as_text(arguments)
@@ -61,7 +61,7 @@ class ChatDocuments(ReplyDocuments):
             deltas = [said if index in had else {"role": "assistant", **said}]
             calls = enumerate(message.get("tool_calls") or [])
             deltas += [{"tool_calls": [call | {"index": number}]} for number, call in calls]
-            if legacy := message.get("function_call"):
+            if legacy := legacy_call(message):
                 deltas.append({"function_call": legacy})
             chunks += [{"index": index, "delta": one, "finish_reason": None} for one in deltas]
             repeated = ("message", "logprobs") if index in had else ("message",)

@@ -19,9 +19,10 @@ from proxy.wire.json_access import (
     string,
 )
 from proxy.wire.stream_reader import StreamReader, StreamSnapshot, error_of
-from proxy.wire.usage import openai_report, openai_usage
+from proxy.wire.usage import IMAGE_TOKENS, openai_report, openai_usage
 
 _MAX_CHOICES = 128  # the API's own limit
+_AUDIO_CHARS_PER_TOKEN = 3200  # base64 of 24 kHz 16-bit sound, at 20 tokens a second
 
 
 def read_reply(document: Any) -> ModelReply:
@@ -33,12 +34,16 @@ def read_reply(document: Any) -> ModelReply:
         require_object(choice.get("message") or choice.get("delta") or {}, "A choice's `message`")
         for choice in choices
     ]
+    usage = openai_usage(_usage_in(body, choices), body.get("service_tier"))
+    uncounted = [] if usage else messages
     return ModelReply(
         id=string(body.get("id"), "The reply's `id`"),
         model=string(body.get("model"), "The reply's `model`"),
         text=_text_of(messages[0]) if messages else "",
         calls=[call for message in messages for call in calls_of(message)],
-        usage=openai_usage(body.get("usage")),
+        other_text="".join(_other_text(one, index) for index, one in enumerate(uncounted)),
+        media_tokens=sum(map(_media_tokens, uncounted)),
+        usage=usage,
         failed=bool(body.get("error")),
     )
 
@@ -57,9 +62,15 @@ def calls_of(message: Json) -> list[RawCall]:
     for written in objects(message.get("tool_calls"), "`tool_calls`"):
         kind, name, arguments = _parts_of(written)
         calls.append(_call(string(written.get("id"), "A call's `id`"), kind, name, arguments))
-    if legacy := message.get("function_call"):
+    if legacy := legacy_call(message):
         calls.append(_call("", *_parts_of({"function": legacy})))
     return calls
+
+
+def legacy_call(message: Json) -> Any:
+    """Some servers write one with an empty name and no arguments into every message."""
+    call = message.get("function_call")
+    return None if type(call) is dict and not any(call.values()) else call
 
 
 def wants_usage(request: ModelRequest) -> bool:
@@ -93,6 +104,7 @@ class ChatReader(StreamReader[_ChatSnapshot]):
         self._partial_at: dict[tuple[int, int], _PartialToolCall] = {}
         self._whole_calls: list[RawCall] = []
         self._usage: Any = None
+        self._tier: Any = None
 
     def read(self, name: str, event: Json) -> bool:
         if self.id and not name and self._is_more_text(event):
@@ -116,9 +128,12 @@ class ChatReader(StreamReader[_ChatSnapshot]):
             self._choices.add(index)
             if index == 0:
                 self._text.append(_text_of(delta))
-        if usage := event.get("usage"):
+            self.other_text.append(_other_text(delta, index))
+            self.media_tokens += _media_tokens(delta)
+        self._tier = event.get("service_tier") or self._tier
+        if usage := _usage_in(event, choices):
             self._usage = usage
-            if not choices and not event.get("error"):
+            if event.get("usage") and not choices and not event.get("error"):
                 if self._choices:
                     self.start_buffering()
                 return not self.request.usage_added
@@ -137,7 +152,7 @@ class ChatReader(StreamReader[_ChatSnapshot]):
         ]
         streamed = set(calls)
         calls += [call for call in self._whole_calls if call not in streamed]
-        return self.build_reply("".join(self._text), calls, openai_usage(self._usage))
+        return self.build_reply("".join(self._text), calls, openai_usage(self._usage, self._tier))
 
     def written_calls(self, choice: int) -> Json:
         """The members of a whole message that hold this choice's streamed calls."""
@@ -186,9 +201,9 @@ class ChatReader(StreamReader[_ChatSnapshot]):
             return False
         if len(delta) > 1 or type(text) is not str or index != 0 or 0 not in self._choices:
             return False
-        if choice.get("finish_reason") or "message" in choice:
+        if choice.get("finish_reason") or "message" in choice or "usage" in choice:
             return False
-        if event.get("usage") or "error" in event:
+        if event.get("usage") or "error" in event or "x_groq" in event:
             return False
         self._text.append(text)
         return True
@@ -199,7 +214,7 @@ class ChatReader(StreamReader[_ChatSnapshot]):
             self.finish(failed=choice["finish_reason"] == "error")
         for fragment in objects(delta.get("tool_calls"), "`tool_calls`"):
             self._add(index, integer(fragment.get("index"), "A call's `index`"), fragment)
-        if legacy := delta.get("function_call"):
+        if legacy := legacy_call(delta):
             self._add(index, -1, {"function": legacy})
         # Some servers repeat the whole message beside the delta.
         self._whole_calls += calls_of(mapping(choice.get("message"), "A choice's `message`"))
@@ -234,7 +249,7 @@ def _must_buffer(choice: Json) -> bool:
     if choice.get("finish_reason"):
         return True
     for message in (choice.get("delta"), choice.get("message")):
-        if type(message) is dict and (message.get("tool_calls") or message.get("function_call")):
+        if type(message) is dict and (message.get("tool_calls") or legacy_call(message)):
             return True
     return False
 
@@ -266,6 +281,33 @@ def _text_of(message: Json) -> str:
         text = "" if text is None else plain_text(text, "A message's `content`")
     refusal = message.get("refusal")
     return text + string(refusal, "`refusal`") if refusal else text
+
+
+def _usage_in(event: Json, choices: list[Json]) -> Any:
+    """Groq has it under `x_groq`, and Moonshot in the last choice."""
+    for holder in (event, event.get("x_groq"), *choices):
+        if type(holder) is dict and (usage := holder.get("usage")):
+            return usage
+    return None
+
+
+def _other_text(message: Json, index: int) -> str:
+    """What is billed beside the first choice's text and the calls."""
+    said = [message.get("reasoning_content") or message.get("reasoning")]
+    if type(content := message.get("content")) is list:  # Mistral's thinking is a part
+        said += [
+            json_text(one["thinking"]) for one in content if type(one) is dict and "thinking" in one
+        ]
+    if type(audio := message.get("audio")) is dict:
+        said.append(audio.get("transcript"))
+    return "".join(one for one in said if type(one) is str) + (_text_of(message) if index else "")
+
+
+def _media_tokens(message: Json) -> int:
+    audio, images = message.get("audio"), message.get("images")
+    sound = audio.get("data") if type(audio) is dict else None
+    tokens = -(-len(sound) // _AUDIO_CHARS_PER_TOKEN) if type(sound) is str else 0
+    return tokens + (IMAGE_TOKENS * len(images) if type(images) is list else 0)
 
 
 def _head(reply: ModelReply, kind: str, created: Any) -> Json:

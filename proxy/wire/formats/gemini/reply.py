@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.core.conversation import ModelReply, ModelRequest, RawCall, Usage
+from proxy.core.conversation import ModelReply, ModelRequest, RawCall, Usage, UsageReport
 from proxy.core.errors import BadInput
 from proxy.core.json import MAX_DEPTH
 from proxy.wire.framing import sse
@@ -21,10 +21,11 @@ from proxy.wire.json_access import (
     string,
 )
 from proxy.wire.stream_reader import StreamReader, StreamSnapshot, error_of
-from proxy.wire.usage import nonzero_usage, token_count
+from proxy.wire.usage import IMAGE_TOKENS, nonzero_usage, terms_of, token_count
 
 JSON_ARRAY = "json_array"  # the framing of a stream that is asked for without `alt=sse`
 _MAX_CANDIDATES = 8  # the API's own limit
+_AUDIO_CHARS_PER_TOKEN = 2560  # base64 of 24 kHz 16-bit sound, at 25 tokens a second
 _PARTIAL_KEYS = ("partialArgs", "willContinue")
 _PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d{1,9})\]|\['([^'\\]*)'\]|\["([^"\\]*)"\]""")
 
@@ -59,11 +60,23 @@ def write_reply(request: ModelRequest, reply: ModelReply) -> Json:
 
 
 def gemini_usage(report: Any) -> Usage | None:
+    if type(report) is not dict:
+        return None
     sent = token_count(report, "promptTokenCount") + token_count(report, "toolUsePromptTokenCount")
     made = token_count(report, "candidatesTokenCount") + token_count(report, "thoughtsTokenCount")
     total = token_count(report, "totalTokenCount")
     read = min(token_count(report, "cachedContentTokenCount"), sent)
-    return nonzero_usage(sent, total - sent if total > sent else made, read, 0)
+    tier = report.get("serviceTier")
+    if type(traffic := report.get("trafficType")) is str:  # Vertex's name for it
+        tier = tier or traffic.removeprefix("ON_DEMAND_")
+    return nonzero_usage(
+        sent,
+        total - sent if total > sent else made,
+        read,
+        0,
+        report=UsageReport("google", "default", {"usageMetadata": report}),
+        terms=terms_of(service_tier=tier),
+    )
 
 
 def written_call(part: Json) -> Any:
@@ -118,6 +131,12 @@ class GeminiReader(StreamReader[StreamSnapshot]):
                     self._add(index, require_object(written, "`functionCall`"))
                 elif index == 0 and not part.get("thought"):
                     texts.append(string(part.get("text"), "A part's `text`"))
+                elif type(said := part.get("text")) is str:
+                    self.other_text.append(said)
+                if "inlineData" in part:
+                    self.media_tokens += _media_tokens(part["inlineData"])
+                elif code := part.get("executableCode"):
+                    self.other_text.append(arguments_text(code))
             if candidate.get("finishReason"):
                 self.finish()
         self._text += texts  # last, because it is not shown if anything in its chunk is buffered
@@ -164,6 +183,12 @@ class GeminiReader(StreamReader[StreamSnapshot]):
         partial.parts += objects(written.get("partialArgs"), "`partialArgs`")
         if written.get("willContinue"):
             self._continuing[candidate] = partial
+
+
+def _media_tokens(media: Any) -> int:
+    if type(media) is dict and str(media.get("mimeType")).startswith("audio/"):
+        return len(str(media.get("data"))) // _AUDIO_CHARS_PER_TOKEN
+    return IMAGE_TOKENS
 
 
 def _finished(partial: _PartialFunctionCall) -> RawCall:

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.core.conversation import ModelReply, ModelRequest, RawCall, Usage
+from proxy.core.conversation import ModelReply, ModelRequest, RawCall, Usage, UsageReport
 from proxy.core.errors import BadInput
 from proxy.wire.framing import sse
 from proxy.wire.json_access import (
@@ -19,9 +19,11 @@ from proxy.wire.json_access import (
     type_of,
 )
 from proxy.wire.stream_reader import StreamReader, StreamSnapshot, error_of
-from proxy.wire.usage import nonzero_usage, token_count
+from proxy.wire.usage import nonzero_usage, terms_of, token_count
 
 _PAUSED = "pause_turn"
+_BESIDE = ("compaction", "advisor_message")
+_NO_TOKENS = {"input_tokens": 0, "output_tokens": 0}
 _PROVIDER_RUN = ("server_tool_use", "mcp_tool_use")
 
 
@@ -177,6 +179,10 @@ class MessagesReader(StreamReader[_MessagesSnapshot]):
             block.text.append(string(delta.get("text"), "A delta's `text`"))
         elif kind == "input_json_delta" and block.call:
             block.input.append(string(delta.get("partial_json"), "`partial_json`"))
+        else:
+            said = delta.get("thinking") or delta.get("partial_json") or delta.get("content")
+            if type(said) is str:
+                self.other_text.append(said)
 
     def _stop(self, index: int, event: Json) -> None:
         self._open.discard(index)
@@ -224,14 +230,34 @@ def _envelope(reply: ModelReply, content: list[Json], stop_reason: str | None = 
 def _read_usage(report: Any) -> Usage | None:
     if type(report) is not dict:
         return None
-    steps = report.get("iterations")
-    # A compaction is billed, but left out of the numbers at the top.
-    parts = [step for step in steps if type_of(step) == "compaction"] if type(steps) is list else []
-    fresh, made, read, written = (
-        sum(token_count(part, f"{kind}_tokens") for part in (report, *parts))
-        for kind in ("input", "output", "cache_read_input", "cache_creation_input")
+    terms = terms_of(service_tier=report.get("service_tier"), speed=report.get("speed"))
+    whole, steps = _sampling(report, terms), report.get("iterations")
+    if type(steps) is not list:
+        return whole
+    # The numbers at the top leave out a compaction and an advisor, which are billed too.
+    steps = [step for step in steps if type(step) is dict]
+    parts = [part for step in steps if (part := _sampling(step, terms))]
+    if whole and not any(type_of(step) not in _BESIDE for step in steps):
+        parts.append(whole)
+    elif not any(step.get("server_tool_use") for step in steps):
+        searches = token_count(report.get("server_tool_use"), "web_search_requests")
+        parts += [Usage(units={"web_searches": searches})] if searches else []
+    return replace(whole or Usage(), parts=tuple(parts)) if parts else whole
+
+
+def _sampling(report: Json, terms: tuple[tuple[str, str], ...]) -> Usage | None:
+    read = token_count(report, "cache_read_input_tokens")
+    written = token_count(report, "cache_creation_input_tokens")
+    model = report.get("model")
+    return nonzero_usage(
+        token_count(report, "input_tokens") + read + written,
+        token_count(report, "output_tokens"),
+        read,
+        written,
+        report=UsageReport("anthropic", "default", {"usage": _NO_TOKENS | report}),
+        terms=terms,
+        model=model if type(model) is str else "",
     )
-    return nonzero_usage(fresh + read + written, made, read, written)
 
 
 def _report(reply: ModelReply) -> Json:

@@ -23,7 +23,7 @@ def read_reply(document: Any) -> ModelReply:
         calls=[call for _, call in calls],
         item_ids=ids_of(items),
         call_items=[item for item, _ in calls],
-        usage=openai_usage(body.get("usage")),
+        usage=openai_usage(body.get("usage"), body.get("service_tier")),
         finished=body.get("status") not in ("queued", "in_progress"),
         failed=failed,
     )

@@ -20,6 +20,11 @@ _TEXT_DELTAS = {
     "response.reasoning_text.delta": "reasoning_text",
     "response.reasoning_summary_text.delta": "summary_text",
 }
+_REASONING = ("reasoning_text", "summary_text")
+_PROVIDER_DELTAS = (
+    "response.code_interpreter_call_code.delta",
+    "response.mcp_call_arguments.delta",
+)
 _PARTS_ADDED = ("response.content_part.added", "response.reasoning_summary_part.added")
 _ARGUMENTS = ("response.function_call_arguments.", "response.custom_tool_call_input.")
 _ENDINGS = ("completed", "incomplete", "failed", "cancelled", "done")
@@ -60,7 +65,11 @@ class ResponsesReader(StreamReader[_ResponsesSnapshot]):
         kind = string(event.get("type"), "An event's `type`") or name
         self._events += 1
         if part_type := _TEXT_DELTAS.get(kind):
-            self._part(event, part_type).append(string(event.get("delta"), "A text's `delta`"))
+            self._part(event, part_type).append(
+                said := string(event.get("delta"), "A text's `delta`")
+            )
+            if part_type in _REASONING:
+                self.other_text.append(said)
         else:
             self._read_other(kind, name, event)
         self._sequence = event.get("sequence_number")
@@ -134,6 +143,8 @@ class ResponsesReader(StreamReader[_ResponsesSnapshot]):
         elif kind.startswith(_ARGUMENTS) or self._is_of_unseen_call(kind, event):
             self.start_buffering()
             self._calls.extend(self._index(event), event)
+        elif kind in _PROVIDER_DELTAS and type(said := event.get("delta")) is str:
+            self.other_text.append(said)
 
     def _is_of_unseen_call(self, kind: str, event: Json) -> bool:
         """A stream that is fetched from its middle can begin inside a call."""
