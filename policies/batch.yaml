@@ -6,13 +6,13 @@ defaults:
     run: {tokens: 20_000_000, tool_calls: 10_000}
   paused:
     on_blocked: error # nobody is there to wait for
-  triggers: # `block` refuses that call alone
-    same_error: {action: block}
-    tool_failures: {action: block}
-    mixed_errors: {action: block}
-    tool_hopping: {action: block}
-    loop: {action: block}
-    no_progress: {action: block}
+  triggers: # `nudge` tells the model that it is stuck; `block` refuses that call alone
+    same_error: {action: nudge, then: block}
+    tool_failures: {action: nudge, then: block}
+    mixed_errors: {action: nudge, then: block}
+    tool_hopping: {action: nudge, then: block}
+    loop: {action: nudge, then: block}
+    no_progress: {action: nudge, then: block}
     changed_target: {action: block}
     scope_creep: {action: block}
     read_only_write: {action: block}

@@ -8,6 +8,13 @@ defaults:
     on_blocked: hold # to the agent, a slow model
     hold_seconds: 1800
     final_answer: allow # a paused agent can still tell you where it got to
+  triggers: # `nudge` tells the model that it is stuck, and pauses only if it stays so
+    same_error: {action: nudge}
+    tool_failures: {action: nudge}
+    mixed_errors: {action: nudge}
+    tool_hopping: {action: nudge}
+    loop: {action: nudge}
+    no_progress: {action: nudge}
   require_approval:
     # Each `risk` covers the common tools of its kind. Dry runs and --help pass.
     # To let something through, add for example `except: {command: gh pr create}` to its rule.

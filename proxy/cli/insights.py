@@ -42,6 +42,7 @@ def _print_figures(report: dict[str, Any]) -> None:
         "Signals": f"{report['signals']:,} in the last {report['days']:g} days "
         f"({report['unresolved']:,} unresolved, {report['shadow']:,} in shadow)",
         "Useful": "none rated" if rate is None else f"{rate:.0%} of {report['rated']:,} rated",
+        "Nudges": "{count:,}, of which {enough:,} were enough".format(**report["nudges"]),
         "Time to acknowledge": _times(report["time_to_acknowledge"]),
         "Time to recover": _times(report["time_to_recover"]),
         "Tokens saved": f"about {saved['tokens']:,}. {saved['method']}" if saved["runs"] else "0",

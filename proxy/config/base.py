@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterator
 from typing import Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
 
 Action = Literal["pause", "block", "notify", "ignore"]
 Severity = Literal["low", "medium", "high", "critical"]
@@ -29,6 +29,16 @@ class Block(BaseModel):
 
 class Trigger(Block):
     action: Action = Field("pause", description="What happens when the rule fires.")
+
+    @field_validator("action", mode="before")
+    @classmethod
+    def _refuse_nudge(cls, action: object) -> object:
+        if action == "nudge":
+            raise ValueError(
+                "only the triggers of a stuck run, such as `same_error` and `loop`, can nudge; "
+                "use pause, block, notify or ignore"
+            )
+        return action
 
 
 def parsed_by(parse: Callable[[str], object]) -> AfterValidator:

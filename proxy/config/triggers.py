@@ -1,6 +1,7 @@
 """Triggers that watch a run's results and messages."""
 
-from typing import Annotated, Self
+from functools import cached_property
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -27,27 +28,45 @@ class NotifyTrigger(Trigger):
     action: Action = Field("notify", description="What happens when the rule fires.")
 
 
-class SameError(Trigger):
+class StuckTrigger(Block):
+    action: Literal["pause", "block", "nudge", "notify", "ignore"] = Field(
+        "pause", description="What happens when the rule fires. `nudge` first tells the model."
+    )
+    message: str | None = Field(
+        None, min_length=1, max_length=2000, description="A nudge's words, instead of Mayday's."
+    )
+    then: Literal["pause", "block"] = Field(
+        "pause", description="What happens when the same trouble comes again after a nudge."
+    )
+
+    @cached_property
+    def is_configured(self) -> bool:
+        """Whether it overrules other triggers' defaults. Nudging doesn't change when any fires."""
+        nudging = {"message", "then", "action"} if self.action == "nudge" else {"message", "then"}
+        return bool(self.model_fields_set - nudging)
+
+
+class SameError(StuckTrigger):
     count: int = Field(3, ge=2, le=MAX_REPEATS, description="How many similar errors it takes.")
     similarity: float = Field(
         0.8, gt=0, le=1, description="The share of their words that two errors must have in common."
     )
 
 
-class ToolFailures(Trigger):
+class ToolFailures(StuckTrigger):
     count: int = Field(4, ge=1, description="How many failures in a row it takes.")
 
 
-class MixedErrors(Trigger):
+class MixedErrors(StuckTrigger):
     count: int = Field(3, ge=2, le=MAX_REPEATS, description="How many kinds of error it takes.")
 
 
-class ToolHopping(Trigger):
+class ToolHopping(StuckTrigger):
     count: int = Field(4, ge=2, le=MAX_REPEATS, description="How many failures in a row it takes.")
     tools: int = Field(3, ge=2, le=8, description="The fewest different tools among them.")
 
 
-class NoProgress(Trigger):
+class NoProgress(StuckTrigger):
     count: int = Field(8, ge=2, description="How many such steps it takes.")
     window: int = Field(
         16,
@@ -65,7 +84,7 @@ class NoProgress(Trigger):
         return self
 
 
-class Loop(Trigger):
+class Loop(StuckTrigger):
     count: int = Field(
         5, ge=2, le=MAX_REPEATS, description="How many rounds with the same results it takes."
     )
@@ -137,7 +156,9 @@ class RunTriggers(Block):
     low_trust_fallback: Trigger = Field(
         Trigger(), description="A tool in `tools.low_trust` is called after another tool failed."
     )
-    timeout: Trigger = Field(Trigger(), description="A tool times out under `user_visible`.")
+    timeout: StuckTrigger = Field(
+        StuckTrigger(), description="A tool times out under `user_visible`."
+    )
     loop: Loop = Field(Loop(), description="The same calls get the same results.")
     no_progress: NoProgress = Field(NoProgress(), description="Many steps fail or only repeat.")
     sla: Sla = Field(Sla(), description="A task is older than its SLA.")

@@ -7,10 +7,17 @@ import msgspec
 from msgspec import Struct
 
 from proxy.core import keys
-from proxy.core.events import RunClosed, SignalDecided, SignalRaised, TenantErased
+from proxy.core.events import (
+    Nudged,
+    NudgeFailed,
+    RunClosed,
+    SignalDecided,
+    SignalRaised,
+    TenantErased,
+)
 from proxy.core.transaction import Transaction
 
-_AUDITED = (SignalRaised, SignalDecided, RunClosed, TenantErased)
+_AUDITED = (SignalRaised, SignalDecided, Nudged, NudgeFailed, RunClosed, TenantErased)
 
 
 class AuditEntry(Struct, kw_only=True, omit_defaults=True):

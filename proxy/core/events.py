@@ -49,6 +49,24 @@ class SignalDecided(Event, frozen=True):
     age: float  # of the signal, in seconds
 
 
+class Nudged(Event, frozen=True):
+    """The model was told of its trouble, in place of a signal. In shadow mode it was not."""
+
+    kind = "nudge"
+    trigger: str
+    shadow: bool
+    reason: str
+    tool: str | None
+
+
+class NudgeFailed(Event, frozen=True):
+    """The trouble went on after a nudge."""
+
+    kind = "nudge_failed"
+    trigger: str
+    shadow: bool
+
+
 class RunClosed(Event, frozen=True):
     kind = "outcome"
     reason: str

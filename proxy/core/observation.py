@@ -10,13 +10,15 @@ from proxy.core.effects import effect_of
 from proxy.core.findings import Finding
 from proxy.core.gates import record_measures
 from proxy.core.globs import first_match
-from proxy.core.history import find_released, goal_of, take_new_steps
+from proxy.core.history import MAX_NEW_STEPS, find_released, goal_of, take_new_steps
+from proxy.core.nudging import nudge_first
 from proxy.core.problems import URN
 from proxy.core.restrictions import decide_finding, restriction_for
 from proxy.core.routes import Outcome, classify_result, limit_wait
 from proxy.core.run import ReleasedCall
 from proxy.core.signals.lifecycle import SignalDetails, raise_signal
 from proxy.core.triggers import ToolResult, TriggerState, looks_failed, observe_result, observe_user
+from proxy.core.triggers.nudges import mark_heard
 
 _STUCK = ("tool_failure", "unknown_blocker")
 _RECENT_STEPS = 8  # of a history that is first seen half-way; what came before them is over
@@ -24,7 +26,20 @@ _QUOTED_REFUSAL = "Mayday: "  # as SDKs quote it; tool endpoints give the URN
 
 
 def observe(
-    ctx: RunContext, result: ToolResult, details: SignalDetails, *, is_past: bool = False
+    ctx: RunContext, result: ToolResult, details: SignalDetails, outcome: Outcome | None
+) -> None:
+    """A result at a tool endpoint. The other calls of the model's reply may still be under way."""
+    _observe(ctx, result, details, outcome, max(0, len(ctx.run.released) - 1), is_past=False)
+
+
+def _observe(
+    ctx: RunContext,
+    result: ToolResult,
+    details: SignalDetails,
+    outcome: Outcome | None,
+    unheard: int,
+    *,
+    is_past: bool,
 ) -> None:
     run = ctx.run
     findings = observe_result(run.triggers, result, ctx.rules, ctx.now)
@@ -33,12 +48,20 @@ def observe(
         run.note_success(f"{step.tool} succeeded" + (step.summary and f": {step.summary}"))
     record_measures(run.gates, result.call, result.text, ctx.rules)
     for finding in findings:
-        if not (run.closed or _is_redundant(ctx, finding, is_past)):
+        if run.closed or _is_redundant(ctx, finding, is_past):
+            continue
+        if raised := nudge_first(ctx, finding, details.tool, outcome, unheard):
             key, is_outage = call_key(result.call), details.outage and finding.type in _STUCK
-            raise_signal(ctx, finding, replace(details, call_key=key, outage=is_outage))
+            raise_signal(ctx, raised, replace(details, call_key=key, outage=is_outage))
 
 
 def observe_history(ctx: RunContext, request: ModelRequest) -> None:
+    observe_steps(ctx, request)
+    mark_heard(ctx.run.triggers)
+
+
+def observe_steps(ctx: RunContext, request: ModelRequest) -> None:
+    """What is new in a history, which may be only the first part of what the model is sent."""
     run = ctx.run
     run.set_goal(run.goal or goal_of(request.history))
     first_sight = not run.seen_steps
@@ -63,7 +86,7 @@ def observe_history(ctx: RunContext, request: ModelRequest) -> None:
         if index in duplicates:
             _scan_only(ctx, result, details)
             continue
-        observe(ctx, result, details, is_past=is_past)
+        _observe(ctx, result, details, outcome, MAX_NEW_STEPS, is_past=is_past)
         if outcome and not is_past:
             _follow_route(ctx, result, outcome, details)
 

@@ -10,6 +10,8 @@ from proxy.core.events import (
     Event,
     ModelCharged,
     NotificationAttempted,
+    Nudged,
+    NudgeFailed,
     RunClosed,
     SignalDecided,
     SignalRaised,
@@ -51,6 +53,10 @@ class Totals:
                     age = max(0, event.age)
                     new["resolved_in", str(next(b for b in AGE_BUCKETS if age <= b))] += 1
                     new["resolved_in", "sum"] += age
+            case Nudged(shadow=False):
+                new["nudges", event.trigger] += 1
+            case NudgeFailed(shadow=False):
+                new["failed_nudges", event.trigger] += 1
             case RunClosed():
                 new["runs_closed",] += 1
             case NotificationAttempted():

@@ -13,9 +13,9 @@ from proxy.config.rules import Budgets
 from proxy.core.budgets import PERIODS
 from proxy.core.caller import Caller
 from proxy.core.conversation import ModelRequest
-from proxy.core.events import Event, SignalRaised
+from proxy.core.events import Event, Nudged, SignalRaised
 from proxy.core.model.call import ModelCall
-from proxy.core.observation import observe_history
+from proxy.core.observation import observe_steps
 from proxy.core.problems import Refusal
 from proxy.guard import Guard
 from proxy.metering.prices import Prices
@@ -25,11 +25,11 @@ from proxy.store.open import open_store
 
 
 class ReplayNotice(Struct, frozen=True):
-    """A signal that would not have paused the run, or a refusal that has no signal."""
+    """A nudge, a signal that would not have paused the run, or a refusal that has no signal."""
 
     at: int
     trigger: str
-    action: str  # `notify`, `block` or `refuse`
+    action: str  # `nudge`, `notify`, `block` or `refuse`
     reason: str
 
 
@@ -103,7 +103,7 @@ class _Playback:
         history = self._recording.request.history
         for index in [index for index in recorded.new if history[index].role != "system"][:-1]:
             self._items = range(index, index + 1)
-            read = partial(observe_history, request=self._request(index + 1))
+            read = partial(observe_steps, request=self._request(index + 1))
             await self._guard.on_run(self._caller, self._upstream, read)
 
     async def _call_model(self, recorded: RecordedTurn) -> None:
@@ -127,10 +127,12 @@ class _Playback:
 
     def _note_signal(self, event: Event) -> None:
         result = self._result
-        if not isinstance(event, SignalRaised) or result.trigger:
+        if not isinstance(event, SignalRaised | Nudged) or result.trigger:
             return
         at = self._message_index(event.tool)
-        if event.action == "pause":
+        if isinstance(event, Nudged):
+            result.notices.append(ReplayNotice(at, event.trigger, "nudge", event.reason))
+        elif event.action == "pause":
             result.paused_at, result.trigger = at, event.trigger
             result.type, result.reason = event.type, event.reason
         else:

@@ -23,6 +23,8 @@ _COUNTERS = {
     "refusals": ("Calls that a rule refused or held.", "kind"),
     "signals": ("Signals raised.", "trigger", "severity", "route", "action"),
     "decisions": ("Decisions and endings.", "decision", "by"),
+    "nudges": ("Times that a model was told it is stuck.", "trigger"),
+    "failed_nudges": ("Nudges after which the trouble went on.", "trigger"),
     "runs_closed": ("Runs that were closed.",),
     "notifications": ("Attempts to send a notification.", "route", "outcome"),
     "drafts": ("Summaries asked of the judging model.", "outcome"),

@@ -19,8 +19,11 @@ def ask(m, talk):
 async def test_chat_never_holds_a_customer(mayday, model):
     m = await with_preset(mayday, "chat")
     talk = Conversation("chat", True, "Where is my order?")
-    for _ in range(3):
+    model.says("One moment.")
+    for attempt in range(6):
         talk.did("update_order", {"id": 7}, "Error: the order is locked", failed=True)
+        if attempt == 2:
+            assert (await ask(m, talk)).text == "One moment."  # it was only nudged
     model.says(Turn(calls=[("cancel_order", {"id": 7})]), "All done!")
     for _ in range(2):
         heard = await ask(m, talk)
@@ -58,11 +61,11 @@ async def test_batch_blocks_the_bad_item_and_lets_the_rest_go_on(mayday, tool):
     tool.always("POST /items/4", 403)
     last = {}
     for item in range(1, 7):
-        for _ in range(5):
+        for _ in range(8):
             last[item] = await m.post(f"/r/job/crm/items/{item}")
             if last[item].status == 200:
                 break
     assert [request.path for request in tool.ledger] == [f"/items/{n}" for n in (1, 3, 5, 6)]
     assert last[2].problem == last[4].problem == "approval-required"
-    assert len(tool.requests) == 4 + 3 + 1
+    assert len(tool.requests) == 4 + 6 + 1
     assert (await m.run("job"))["status"] == "active"

@@ -75,7 +75,7 @@ def record_tool_reply(ctx: RunContext, reply: ToolReply) -> RecoveryEntry | None
             outcome.timeout,
             evidence_url(ctx.run.tenant, entry.id) if entry else None,
         )
-        observe(ctx, result, details)
+        observe(ctx, result, details, outcome)
     if reply.admitted.effect == "write":
         _record_write(ctx, reply, entry)
     if outcome.unsent and reply.admitted.used_approval:

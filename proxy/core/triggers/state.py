@@ -73,6 +73,18 @@ class RetryTarget(Struct, array_like=True, gc=False):
     display: str
 
 
+class Nudge(Struct, array_like=True):
+    """A trouble that the model has been told about."""
+
+    trigger: str
+    tool: str  # the one that kept failing, if any
+    steps: list[int]  # the codes, without flags, of what was repeated
+    text: str
+    unheard_until: int  # results up to this step are of calls that were made before it
+    progress: int = 0  # new results since
+    has_failed: bool = False  # a signal followed
+
+
 class TriggerState(Struct, omit_defaults=True):
     """Part of the run's record, so all of it is bounded, and hashed or redacted. Oldest first."""
 
@@ -89,6 +101,11 @@ class TriggerState(Struct, omit_defaults=True):
     user_messages: list[bytes] = field(default_factory=list, name="said")  # hashed
     corrections: int = 0
     repeats: int = 0
+    nudges: list[Nudge] = []
+
+
+def restart_stuck_counts(state: TriggerState) -> None:
+    state.step_codes, state.failures, state.streaks, state.failed_tools = [], [], {}, []
 
 
 def reset_after_resume(state: TriggerState) -> None:

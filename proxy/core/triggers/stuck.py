@@ -31,7 +31,7 @@ def tool_failures(state: TriggerState, result: ToolResult, rules: Rules) -> Trig
     setting, streak = rules.triggers.tool_failures, _streak(state)
     if streak < setting.count:
         return None
-    if not setting.model_fields_set and _count_similar(state, rules) >= min(streak, MAX_FAILURES):
+    if not setting.is_configured and _count_similar(state, rules) >= min(streak, MAX_FAILURES):
         return None  # one error throughout: a default must not overrule what same_error says
     return _tool_match(state, result, f"failed {streak} times in a row" if streak > 1 else "failed")
 
@@ -39,7 +39,7 @@ def tool_failures(state: TriggerState, result: ToolResult, rules: Rules) -> Trig
 def mixed_errors(state: TriggerState, result: ToolResult, rules: Rules) -> TriggerMatch | None:
     setting = rules.triggers.mixed_errors
     if not result.failed or (
-        rules.triggers.tool_failures.model_fields_set and not setting.model_fields_set
+        rules.triggers.tool_failures.is_configured and not setting.is_configured
     ):
         return None  # a default must not overrule what tool_failures says
     call = state.failures[-1].call
@@ -71,7 +71,7 @@ def loop(state: TriggerState, result: ToolResult, rules: Rules) -> TriggerMatch 
     repeats = steps.count(steps[-1])
     if repeats < min(count, setting.problems) or _only_fails(state, repeats):
         return None
-    if not setting.model_fields_set and _explicit_count_pending(state, rules):
+    if not setting.is_configured and _explicit_count_pending(state, rules):
         return None
     for length in range(1, MAX_CYCLE_LENGTH + 1):
         if steps[-length * count :] == steps[-length:] * count:
@@ -96,7 +96,7 @@ def no_progress(state: TriggerState, result: ToolResult, rules: Rules) -> Trigge
     if len(wasted) < setting.count:
         return None
     one_cause = len(set(wasted)) == 1 or _only_fails(state, len(wasted))
-    if not setting.model_fields_set and (one_cause or _explicit_count_pending(state, rules)):
+    if not setting.is_configured and (one_cause or _explicit_count_pending(state, rules)):
         return None  # a default must not overrule what the more specific triggers say
     reason = f"{len(wasted)} of the last {len(latest)} steps failed or brought nothing new"
     return TriggerMatch("run", reason, _trace(state, result, len(state.steps)))

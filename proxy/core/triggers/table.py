@@ -20,6 +20,7 @@ from proxy.config.base import Severity
 from proxy.config.rules import Rules
 from proxy.core.call import Call
 from proxy.core.findings import Finding, SignalType
+from proxy.core.triggers.nudges import record_progress
 from proxy.core.triggers.recording import record_result
 from proxy.core.triggers.state import NEW_RESULT, ToolResult, TriggerMatch, TriggerState
 
@@ -65,7 +66,9 @@ ON_TASK = (
     TriggerRow(tasks.unusual_cost, "budget_pressure", "low"),
 )
 
-_STRONGEST_FIRST = ("pause", "block", "notify")
+# A specific trigger that only notifies must not hide a general one that pauses, and a pause that
+# is only a default must not overrule a nudge that the policy asks for.
+_STRONGEST_FIRST = ("pause", "block", "nudge", "default", "notify")
 
 
 def observe_result(
@@ -73,11 +76,12 @@ def observe_result(
 ) -> list[Finding]:
     record_result(state, result, rules, now)
     declared_fields.record_retry_targets(state, result, rules)
+    if state.nudges:
+        record_progress(state, result)
     findings = []
     if result.timeout or not state.step_codes[-1] & NEW_RESULT:
         findings = _evaluate(WHEN_STUCK, rules, state, result, rules)
-        # A specific trigger that only notifies must not hide a general one that pauses.
-        findings.sort(key=lambda finding: _STRONGEST_FIRST.index(finding.action))
+        findings = _strongest_first(findings, rules) if len(findings) > 1 else findings
     return findings[:1] + _evaluate(ON_RESULT, rules, state, result, rules)
 
 
@@ -112,12 +116,25 @@ def check_task(
     return _evaluate(ON_TASK, rules, tasks.Task(age, tokens, usual_tokens, successes), rules)
 
 
+def _strongest_first(findings: list[Finding], rules: Rules) -> list[Finding]:
+    settings = {one.trigger: getattr(rules.triggers, one.trigger) for one in findings}
+    nudges = any(setting.action == "nudge" for setting in settings.values())
+
+    def rank(finding: Finding) -> int:
+        setting = settings[finding.trigger]
+        yields = nudges and "action" not in setting.model_fields_set
+        return _STRONGEST_FIRST.index("default" if yields else setting.action)
+
+    return sorted(findings, key=rank)
+
+
 def _evaluate(rows: Iterable[TriggerRow], rules: Rules, *event: Any) -> list[Finding]:
     findings = []
     for check, kind, severity, route in rows:
         key = check.__name__
-        action = getattr(rules.triggers, key).action
-        if action != "ignore" and (match := check(*event)):
+        setting = getattr(rules.triggers, key)
+        if setting.action != "ignore" and (match := check(*event)):
+            action = setting.then if setting.action == "nudge" else setting.action
             target, reason, evidence = match
             findings.append(Finding(key, kind, action, target, reason, severity, evidence, route))
     return findings

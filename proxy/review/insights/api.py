@@ -4,6 +4,7 @@ from aiohttp import web
 from pydantic import Field
 
 from proxy.core import keys
+from proxy.core.audit import AuditEntry
 from proxy.core.recoveries import RecoveryEntry
 from proxy.core.signal import Signal
 from proxy.guard import queries
@@ -30,6 +31,10 @@ async def get_insights(req: ReviewerRequest) -> InsightsReport:
     async for _, signal in queries.scan(guard, lists, Signal, after=since):
         if tenants is None or signal.tenant_id in tenants:
             aggregator.add_signal(signal)
+    lists = queries.lists_of("events", tenants)
+    async for _, event in queries.scan(guard, lists, AuditEntry, after=since):
+        if tenants is None or event.tenant_id in tenants:
+            aggregator.add_event(event)
     for tenant in await queries.known_tenants(guard):
         if tenants is None or tenant in tenants:
             lists = [keys.listed("recoveries", tenant)]

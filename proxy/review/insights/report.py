@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from proxy.config.errors import dotted
 from proxy.config.policy import Policy
+from proxy.core.audit import AuditEntry
+from proxy.core.events import Nudged, NudgeFailed
 from proxy.core.gates.approvals import target_of
 from proxy.core.recoveries import RecoveryEntry
 from proxy.core.signal import Signal
@@ -40,6 +42,11 @@ class Saving(Struct):
     tokens: int
     runs: int
     method: str
+
+
+class Nudges(Struct):
+    count: int
+    enough: int  # those that no signal for the same trouble has followed
 
 
 class Repeat(Struct):
@@ -80,6 +87,7 @@ class InsightsReport(Struct, kw_only=True):
     time_to_acknowledge: Times
     time_to_recover: Times
     tokens_saved: Saving
+    nudges: Nudges
     repeated_triggers: list[Repeat]
     unmapped_codes: list[UnmappedCode]
     always_approved: list[IdleRule]
@@ -95,6 +103,7 @@ class InsightsAggregator:
         self._runs: defaultdict[Rule, set[RunKey]] = defaultdict(set)
         self._approvals: Counter[Rule] = Counter()
         self._useful_gates: set[Rule] = set()  # gates at which a person did more than approve
+        self._enough: Counter[tuple[str, str | None, str | None]] = Counter()  # by run and trigger
         self._codes: Counter[tuple[str | None, str]] = Counter()
         self._code_routes: dict[tuple[str | None, str], str] = {}
 
@@ -123,6 +132,15 @@ class InsightsAggregator:
             elif last.decision != "close" and last.decision != "fallback_model":
                 self._to_recover.append(signal.resolved_at - signal.created_at)
 
+    def add_event(self, entry: AuditEntry) -> None:
+        """Oldest first."""
+        nudge = (entry.tenant_id, entry.run_id, entry.data.get("trigger"))
+        if entry.kind == Nudged.kind and not entry.data["shadow"]:
+            self._counts["nudges"] += 1
+            self._enough[nudge] += 1
+        elif entry.kind == NudgeFailed.kind and self._enough[nudge]:
+            self._enough[nudge] -= 1
+
     def add_recovery(self, entry: RecoveryEntry) -> None:
         if entry.unmapped and entry.code:
             self._codes[entry.upstream, entry.code] += 1
@@ -141,6 +159,7 @@ class InsightsAggregator:
             time_to_acknowledge=_times(self._to_acknowledge),
             time_to_recover=_times(self._to_recover),
             tokens_saved=Saving(sum(self._saved.values()), len(self._saved), SAVING_METHOD),
+            nudges=Nudges(counts["nudges"], self._enough.total()),
             repeated_triggers=[repeat for repeat in repeats if repeat.signals > 1][:_MAX_ROWS],
             unmapped_codes=[
                 UnmappedCode(*which, count, self._code_routes[which], _code_edit(which[1]))
