@@ -11,6 +11,8 @@ from proxy.core.hashing import digest
 from proxy.core.run import latest
 from proxy.core.transaction import Transaction
 
+RELEASED_SECONDS = 600  # how long after a reply its call is still expected at an MCP endpoint
+RETRY_SECONDS = 3600  # how long a refused request's retry is expected
 _RIVAL_SECONDS = 300
 _MAX_WAITING = 64
 
@@ -21,6 +23,10 @@ class RunLink(Struct, omit_defaults=True):
     # Several runs can be given the very same thing. Each request that brings it back takes one.
     waiting: list[str] = []
     traits: dict[str, list[int]] = {}  # by run
+    seconds: int = 0  # how long it is of use, if not as long as its run
+
+    def expires_at(self, txn: Transaction) -> float:
+        return self.at + self.seconds if self.seconds else txn.kept_until
 
     def likeliest(self, traits: list[int]) -> str:
         """The run with the most traits in common. Among equals, the newest that is awaited."""
@@ -28,19 +34,21 @@ class RunLink(Struct, omit_defaults=True):
         return max(runs, key=lambda run: sum(map(eq, self.traits.get(run, ()), traits)))
 
 
-def add_link(ctx: RunContext, mark: str, *, unique: bool, traits: list[int] | None = None) -> None:
+def add_link(
+    ctx: RunContext, mark: str, *, unique: bool, traits: list[int] | None = None, seconds: int = 0
+) -> None:
     run, txn, key = ctx.run, ctx.txn, keys.link(ctx.run.tenant, mark)
+    link = RunLink(run.id, ctx.now, seconds=seconds)
     if unique:
-        txn.append(key, RunLink(run.id, ctx.now), txn.kept_until)
+        txn.append(key, link, link.expires_at(txn))
         return
     earlier = txn.load(key, RunLink, usually_absent=True)
     rivals = earlier.waiting if earlier and earlier.at > ctx.now - _RIVAL_SECONDS else []
-    waiting = latest([*(other for other in rivals if other != run.id), run.id], _MAX_WAITING)
+    link.waiting = latest([*(other for other in rivals if other != run.id), run.id], _MAX_WAITING)
     known = [one for one in earlier.traits.items() if one[0] != run.id] if earlier else []
     known += [(run.id, traits)] if traits else []
-    txn.put(
-        key, RunLink(run.id, ctx.now, waiting, dict(latest(known, _MAX_WAITING))), txn.kept_until
-    )
+    link.traits = dict(latest(known, _MAX_WAITING))
+    txn.put(key, link, link.expires_at(txn))
 
 
 def take_link(txn: Transaction, key: str, seen: RunLink, traits: list[int]) -> str:
@@ -48,7 +56,7 @@ def take_link(txn: Transaction, key: str, seen: RunLink, traits: list[int]) -> s
     if (run := link.likeliest(traits)) in link.waiting:
         link.waiting.remove(run)
         link.run = run
-        txn.put(key, link, txn.kept_until)
+        txn.put(key, link, link.expires_at(txn))
     return run
 
 
@@ -56,7 +64,7 @@ def requeue_link(txn: Transaction, key: str, run: str) -> None:
     """A refused MCP call may come again, and must not pass as another run's that is the same."""
     if (link := txn.load(key, RunLink)) and run not in link.waiting:
         link.waiting.insert(0, run)  # the last to be taken, so it starves no other
-        txn.put(key, link, txn.kept_until)
+        txn.put(key, link, link.expires_at(txn))
 
 
 def join_parent(txn: Transaction, tenant: str, conversation: str, parent: str) -> str:

@@ -10,12 +10,17 @@ from proxy.core.history import carried_replies, is_midway, item_marks, newest_tr
 from proxy.core.model.call import ModelCall
 from proxy.core.model.stored_replies import StoredReply
 from proxy.core.run import SHARED
-from proxy.core.run_links import RunLink, join_parent, released_mark, take_link
+from proxy.core.run_links import (
+    RELEASED_SECONDS,
+    RETRY_SECONDS,
+    RunLink,
+    join_parent,
+    released_mark,
+    take_link,
+)
 from proxy.core.transaction import decode
 from proxy.guard.runner import RuleRunner
 
-_RELEASED_SECONDS = 600  # how long after a reply its call is still expected at an MCP endpoint
-_RETRY_SECONDS = 3600
 _ITEMS_TRIED = 16
 
 
@@ -33,7 +38,7 @@ async def run_of_tool_call(runner: RuleRunner, caller: Caller, call: Call | None
     caller = await named_run(runner, caller)
     run = caller.run
     if run is None and call and call.origin == "mcp":
-        oldest = runner.clock() - _RELEASED_SECONDS
+        oldest = runner.clock() - RELEASED_SECONDS
         run = await _follow(runner, caller.tenant, [released_mark(call, call.tool)], oldest)
     return replace(caller, run=run or SHARED)
 
@@ -51,7 +56,7 @@ async def run_of_model_call(
     if run is None and call.kind == "generate":
         run = await _run_of_history(runner, caller.tenant, request)
         if run is None and (call.is_retry or is_midway(request.history)):
-            oldest = runner.clock() - _RETRY_SECONDS
+            oldest = runner.clock() - RETRY_SECONDS
             run = await _follow(runner, caller.tenant, [call.request_digest], oldest)
         run = run or keys.new_id("run")
     return replace(caller, run=run or SHARED), stored

@@ -6,7 +6,7 @@ from proxy.core.context import RunContext
 from proxy.core.history import is_midway
 from proxy.core.model.call import ModelCall
 from proxy.core.problems import Refusal
-from proxy.core.run_links import add_link
+from proxy.core.run_links import RETRY_SECONDS, add_link
 from proxy.core.transaction import Value
 
 _REMEMBERED_SECONDS = 60
@@ -30,7 +30,8 @@ def with_hold(
             and refusal.resumable
             and (begins_hold or is_midway(call.request.history))
         ):
-            add_link(ctx, call.request_digest, unique=True)  # so that its retry finds this run
+            # So that its retry finds this run.
+            add_link(ctx, call.request_digest, unique=True, seconds=RETRY_SECONDS)
         raise
 
 

@@ -22,7 +22,7 @@ from proxy.core.problems import Refusal
 from proxy.core.recovery_log import end_recoveries
 from proxy.core.redaction import redact_name
 from proxy.core.run import OpenSignal, ReleasedCall
-from proxy.core.run_links import add_link, released_mark
+from proxy.core.run_links import RELEASED_SECONDS, add_link, released_mark
 from proxy.core.signal import Signal
 from proxy.core.signals.lifecycle import SignalDetails, load_signal, raise_signal
 from proxy.core.steering.wording import tell_waiting
@@ -125,7 +125,8 @@ def _judge_content(
     for call, effect in calls:
         own = None if call.upstream else own_tool(call.name, call.description)
         if effect and (own or ctx.txn.policy.mcp_upstreams):
-            add_link(ctx, released_mark(call, own or call.names[-1]), unique=False)
+            mark = released_mark(call, own or call.names[-1])
+            add_link(ctx, mark, unique=False, seconds=RELEASED_SECONDS)
 
 
 def _judge_mid_turn(ctx: RunContext, paused_by: OpenSignal | None) -> None:
