@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from proxy.cli import audit, classify, demo, insights, policy, replay, run, serve, signals
+from proxy.cli import audit, classify, demo, insights, policy, replay, run, serve, signals, store
 
 app = typer.Typer(
     help="Pause a stuck AI agent, block its writes, and ask a person.",
@@ -27,6 +27,7 @@ for command in signals.COMMANDS:
 app.command()(insights.insights)
 app.command()(audit.audit)
 app.command()(audit.delete_tenant)
+app.command()(store.accept_loss)
 app.command()(classify.classify)
 app.command()(classify.tools)
 app.command()(replay.replay)

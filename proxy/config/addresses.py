@@ -57,15 +57,23 @@ def checked_store_url(url: str) -> str:
     if url.startswith(("redis://", "rediss://", "unix://")):
         _split_url(url)
         return url
-    raise ValueError("expected sqlite:///PATH, redis://HOST:PORT/DB, rediss://… or unix://PATH")
+    if sentinels := re.match(r"rediss?\+sentinel://(?:[^/?#]*@)?([^/?#]*)", url):
+        for host in sentinels[1].split(","):
+            _split_url(url[: sentinels.start(1)] + host + url[sentinels.end(1) :])
+        _split_url(url, has_one_host=False)
+        return url
+    raise ValueError(
+        "expected sqlite:///PATH, redis://HOST:PORT/DB, rediss://…, unix://PATH or "
+        "redis+sentinel://HOST:PORT,HOST:PORT/PRIMARY_NAME"
+    )
 
 
-def _split_url(url: str) -> SplitResult:
+def _split_url(url: str, *, has_one_host: bool = True) -> SplitResult:
     if " " in url or not url.isprintable():
         raise ValueError("the URL can't hold spaces or control characters")
     try:
         parts = urlsplit(url)
-        _ = parts.port
+        _ = has_one_host and parts.port
     except ValueError:
         raise ValueError("the URL's host or port is not valid") from None
     return parts

@@ -6,7 +6,7 @@ from functools import lru_cache
 from proxy.core.hashing import digest
 
 TENANTS = "tenants"
-REPLICAS = "replicas"  # scored by when each counts as dead
+REPLICAS = "replicas"  # scored by `alive_until`, which is by each one's own clock
 TIMEOUTS = "timeouts"  # signals, scored by `timeout_at`
 NOTICES = "notices"  # that no message has taken up yet
 DELIVERIES = "deliveries"  # messages, scored by their next attempt

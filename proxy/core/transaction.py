@@ -33,6 +33,10 @@ class NeedRecord(Need):
     key: str
 
 
+class NeedStoreTime(Need):
+    pass
+
+
 class Transaction:
     """One try at a rule. A Refusal commits what was done before it; any other error doesn't.
 
@@ -51,6 +55,7 @@ class Transaction:
     ) -> None:
         self.policy = policy
         self.now = now
+        self.store_now: float | None = now  # None until the guard has asked the store
         self.kept_until = now + policy.retention.days * 86400
         self.replica = replica
         self.alive_until = alive_until  # as the store last heard from this replica
@@ -74,6 +79,12 @@ class Transaction:
             self._loaded[key], self._values[key] = data, data and decode(data, kind)
         value: Value | None = self._values[key]
         return value
+
+    def store_time(self) -> float:
+        """By the clock that all replicas share. Unlike `now`, it costs a round trip."""
+        if self.store_now is None:
+            raise NeedStoreTime
+        return self.store_now
 
     def put(
         self, key: str, value: Any, expires_at: float | None = None, lists: Lists = None

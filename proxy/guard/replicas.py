@@ -9,7 +9,6 @@ from proxy.core import keys
 from proxy.core.caller import Caller
 from proxy.core.leases import (
     HEARTBEAT_SECONDS,
-    SILENT_SECONDS,
     Lease,
     Replica,
     heartbeat,
@@ -18,47 +17,51 @@ from proxy.core.leases import (
 )
 from proxy.core.tools.writes import mark_unknown
 from proxy.core.transaction import decode
+from proxy.guard.queries import scan
 from proxy.guard.runner import RuleRunner
 from proxy.store.protocol import StoreUnavailable
 
 _PAGE_SIZE = 200
+_WATCHED = 32  # of the oldest heartbeats, which a dead replica's soon is among
 
 log = logging.getLogger(__name__)
 
 
 async def start_heartbeat(runner: RuleRunner) -> None:
-    reaps_from = 0.0
+    generation = runner.store.generation
 
     async def send_heartbeat() -> None:
-        nonlocal reaps_from
-        # What silenced this replica, such as the store being down, may have silenced the others.
-        if 0 < runner.alive_until < runner.clock() + SILENT_SECONDS / 2:
-            reaps_from = runner.clock() + SILENT_SECONDS
         await runner.transact(runner.replica, heartbeat)
 
-    async def reap_dead_replicas() -> None:
-        now = runner.clock()
-        if reaps_from <= now < runner.alive_until - SILENT_SECONDS / 2:
-            for listed in await runner.store.page(keys.REPLICAS, limit=_PAGE_SIZE, until=now):
-                await _reap(runner, decode(listed.record.value, Replica))
+    async def reap() -> None:
+        nonlocal generation
+        for replica in await _others(runner, _WATCHED):
+            if runner.liveness.is_dead(replica):
+                await _reap(runner, replica)
+        if generation != (current := runner.store.generation):
+            await _settle_revived_leases(runner)
+            generation = current
 
     runner.tasks.every(HEARTBEAT_SECONDS, send_heartbeat)
-    runner.tasks.every(HEARTBEAT_SECONDS, reap_dead_replicas)
+    runner.tasks.every(HEARTBEAT_SECONDS, reap)
     with suppress(StoreUnavailable):
         await send_heartbeat()
         # After a crash, what was in flight is settled before the first call is judged.
-        for listed in await runner.store.page(keys.REPLICAS, limit=_PAGE_SIZE):
-            other = decode(listed.record.value, Replica).id
-            if await runner.store.size(keys.listed("leases", other)):
-                await wait_or_reap(runner, other)
+        others = await _others(runner, _PAGE_SIZE)
+        for other in others:
+            runner.liveness.is_dead(other)  # so that the waits for all begin now
+        for other in others:
+            if await runner.store.size(keys.listed("leases", other.id)):
+                await wait_or_reap(runner, other.id)
 
 
 async def wait_or_reap(runner: RuleRunner, replica_id: str) -> None:
     """Return once the replica has been heard from again, or its calls have been settled."""
     key = keys.replica(replica_id)
     first = replica = await runner.records.get(key, Replica)
-    give_up = runner.clock() + SILENT_SECONDS  # its clock may be ahead of ours
-    while replica and replica == first and runner.clock() < min(replica.alive_until, give_up):
+    while replica and replica == first and not runner.liveness.is_dead(replica):
+        if not runner.liveness.is_beating:  # this raises if the store takes nobody's heartbeat
+            await runner.transact(runner.replica, heartbeat)
         await asyncio.sleep(0.05)
         replica = await runner.records.get(key, Replica)
     if replica is None or replica == first:
@@ -70,15 +73,30 @@ async def deregister(runner: RuleRunner) -> None:
     await _reap(runner, own or Replica(runner.replica, 0))
 
 
+async def _others(runner: RuleRunner, limit: int) -> list[Replica]:
+    page = await runner.store.page(keys.REPLICAS, limit=limit)
+    replicas = (decode(listed.record.value, Replica) for listed in page)
+    return [replica for replica in replicas if replica.id != runner.replica]
+
+
 async def _reap(runner: RuleRunner, dead: Replica) -> None:
     while page := await runner.store.page(keys.listed("leases", dead.id), limit=_PAGE_SIZE):
         log.warning("Settling %d calls that replica %s left in flight", len(page), dead.id)
         for listed in page:
-            lease = decode(listed.record.value, Lease)
-            caller = Caller(lease.tenant, lease.run)
-            if lease.intent:
-                rule = partial(mark_unknown, lease_id=lease.id)
-                await runner.on_run(caller, lease.intent.upstream, rule)
-            else:
-                await runner.on_run(caller, None, partial(settle, lease_id=lease.id, spent=None))
+            await _settle(runner, decode(listed.record.value, Lease))
     await runner.transact(dead.id, remove_replica, dead)
+
+
+async def _settle_revived_leases(runner: RuleRunner) -> None:
+    """A restore or a failover can bring back leases of calls that this replica has finished."""
+    async for (_, key), lease in scan(runner, [keys.listed("leases", runner.replica)], Lease):
+        if key not in runner.open_leases:
+            await _settle(runner, lease)
+
+
+async def _settle(runner: RuleRunner, lease: Lease) -> None:
+    caller = Caller(lease.tenant, lease.run)
+    if lease.intent:
+        await runner.on_run(caller, lease.intent.upstream, partial(mark_unknown, lease_id=lease.id))
+    else:
+        await runner.on_run(caller, None, partial(settle, lease_id=lease.id, spent=None))

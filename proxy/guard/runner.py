@@ -26,7 +26,8 @@ from proxy.core.signal import Signal
 from proxy.core.signals.lifecycle import load_signal
 from proxy.core.signals.notifications import queue_notices
 from proxy.core.spending import signal_window
-from proxy.core.transaction import NeedRecord, Transaction, Value, Versioned
+from proxy.core.transaction import NeedRecord, NeedStoreTime, Transaction, Value, Versioned
+from proxy.guard.liveness import Liveness
 from proxy.guard.records import RecordCache
 from proxy.guard.tasks import BackgroundTasks
 from proxy.guard.version_watcher import VersionWatcher
@@ -66,6 +67,9 @@ class RuleRunner:
         self.tokens = TokenCounter(policy.tokenizer)
         self.replica = keys.new_id("rep")
         self.alive_until = 0.0  # as the store last heard from this replica
+        self.liveness = Liveness()
+        self.open_leases: set[str] = set()  # their keys, whatever the store may have forgotten
+        self._leases_list = keys.listed("leases", self.replica)
         self.warned_windows: set[str] = set()
         self.unstored_answers: dict[str, tuple[str, str]] = {}  # by lease: tenant and identity
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -150,6 +154,7 @@ class RuleRunner:
     ) -> Value:
         fresh: dict[str, Versioned] = {}
         exceeded: dict[str, int] = {}
+        store_now = None
 
         def lookup(key: str) -> Versioned | None:
             return fresh.get(key) or self.records.remembered(key)
@@ -160,10 +165,14 @@ class RuleRunner:
                 txn = Transaction(
                     lookup, self.policy, self.clock(), self.replica, self.alive_until, exceeded
                 )
+                txn.store_now = store_now
                 try:
                     value = rule(txn)
                 except NeedRecord as need:
                     fresh |= await self.records.read([need.key])
+                    continue
+                except NeedStoreTime:
+                    store_now = await self.store.time()
                     continue
                 except Refusal:
                     if (result := await self._commit(txn, counts)).is_committed:
@@ -187,16 +196,30 @@ class RuleRunner:
         appended = [Put(*one) for one in txn.appended]
         adds = [Add(key, *one) for key, one in txn.adds.items()]
         commit = Commit(commit_id, txn.versions.copy(), puts + appended, adds, txn.durable)
-        if (result := await self.store.commit(commit)).is_committed:
+        if (result := await self._commit_noting_leases(commit)).is_committed:
             counts.update(result.counts)
             for put in puts:
                 txn.versions[put.key] = ABSENT if put.value is None else commit_id
                 self.records.remember(put.key, commit_id, put.value)
                 if put.lists and keys.REPLICAS in put.lists:
                     self.alive_until = put.lists[keys.REPLICAS]
+                    self.liveness.note_own_heartbeat()
+                elif put.value is None or put.lists == {}:
+                    self.open_leases.discard(put.key)
             for event in txn.events:
                 self.emit(event)
         return result
+
+    async def _commit_noting_leases(self, commit: Commit) -> CommitResult:
+        """A lease counts as open from before the store can list it."""
+        listed = {put.key for put in commit.puts if put.lists and self._leases_list in put.lists}
+        new, result = listed - self.open_leases, None
+        self.open_leases |= new
+        try:
+            return (result := await self.store.commit(commit))
+        finally:
+            if new and not (result and result.is_committed):
+                self.open_leases -= new
 
     async def _warn_of(self, ctx: RunContext, window: Window, count: Count) -> None:
         """Only a commit shows where a window stands, so its signal takes a second one."""

@@ -112,7 +112,7 @@ class ToolReservation(Reservation):
                 raise
             self._admitted, self._is_unjudged = Admitted(call, effect), True
             return
-        self._began_at = runner.clock()
+        self._began_at = runner.store.known_time
         self._on_exit = self._mark_unknown if self.is_write else None
         if self.late_answer:
             self._has_worked = True

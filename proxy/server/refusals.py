@@ -15,6 +15,11 @@ from proxy.wire.aws import aws_error
 
 # The store's own words name its address or path, so an agent gets only one of these.
 _STORE_TROUBLE = {
+    "StoreLost.*found empty": "it was found empty, and an operator must restore it",
+    "StoreLost.*another store": "it is another store, and an operator must restore it",
+    "StoreLost.*older than": "it is older than what was committed, and an operator must restore it",
+    "StoreLost": "it is being restored",
+    "wait_for_replicas|NOREPLICAS": "too few of its replicas answer",
     "disk is full|disk I/O|MISCONF": "its disk is full, or has failed",
     "maxmemory": "its memory is full",
     "read.?only": "it is read-only",

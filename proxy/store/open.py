@@ -3,7 +3,7 @@
 from proxy.store.protocol import Store, StoreUnusable
 
 SQLITE_PREFIX = "sqlite:///"
-_REDIS_PREFIXES = ("redis://", "rediss://", "unix://")
+_REDIS_PREFIXES = ("redis://", "rediss://", "unix://", "redis+sentinel://", "rediss+sentinel://")
 
 
 async def open_store(url: str) -> Store:
@@ -19,5 +19,6 @@ async def open_store(url: str) -> Store:
     # The URL is left out, since it may hold a password.
     raise StoreUnusable(
         "The store's URL must be sqlite:///relative/file.db, sqlite:////absolute/file.db, "
-        "sqlite:///:memory:, redis://host:6379/0, rediss://host:6379/0 or unix:///redis.sock."
+        "sqlite:///:memory:, redis://host:6379/0, rediss://host:6379/0, unix:///redis.sock "
+        "or redis+sentinel://host:26379/PRIMARY_NAME/0."
     )

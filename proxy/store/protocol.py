@@ -22,6 +22,10 @@ class StoreUnavailable(Exception):
     may_have_arrived = True  # False only where nothing can have been applied
 
 
+class StoreLost(StoreUnavailable):
+    """It is empty, another, or older than what was committed. Only an operator can end that."""
+
+
 class StoreUnusable(Exception):
     """It will never open as it is: a bad URL, a foreign file, a newer format."""
 
@@ -72,7 +76,7 @@ class Commit(Struct, frozen=True):
     expect: Mapping[str, int] = {}  # the versions that records, written or only read, must have
     puts: Sequence[Put] = ()
     adds: Sequence[Add] = ()  # at most one per key
-    durable: bool = False  # on disk before `commit` returns
+    durable: bool = False  # on disk, and on the replicas that are waited for, before it returns
 
 
 class CommitResult(Struct, frozen=True):
@@ -92,6 +96,17 @@ STALE = CommitResult(stale=True)
 
 
 class Store(Protocol):
+    @property
+    def generation(self) -> int:
+        """It rises when the store goes on without some of this process's commits."""
+
+    @property
+    def known_time(self) -> float:
+        """A time that the store's clock has reached: at least that of this process's commits."""
+
+    async def time(self) -> float:
+        """By the store's clock, which all replicas share."""
+
     async def get(self, keys: Sequence[str]) -> list[Record | None]: ...
 
     async def versions(self, keys: Sequence[str]) -> list[int]: ...

@@ -23,20 +23,20 @@ from proxy.store.protocol import (
     StoreUnusable,
 )
 from proxy.store.redis_pipeline import RedisPipeline
-from proxy.store.redis_setup import SCRIPTS
 
 log = logging.getLogger(__name__)
 
 _VERSION_DIGITS = 16
 _COUNT = struct.Struct("<dd")
 _OVER = struct.Struct("<xIdd")
-_COMMIT = SCRIPTS["commit"]
+_TIME = struct.Struct("<d")
 
 _encode = msgpack.Encoder(enc_hook=dict).encode  # the hook takes mappings that aren't dicts
 
 
 class RedisStore:
     def __init__(self, pipeline: RedisPipeline) -> None:
+        self.known_time = 0.0
         self._redis = pipeline
 
     @classmethod
@@ -51,19 +51,26 @@ class RedisStore:
             log.warning("The store is not available yet. %s", error)
         return store
 
+    @property
+    def generation(self) -> int:
+        return self._redis.identity.generation
+
+    async def time(self) -> float:
+        return int(await self._redis.run("time")) / 1e6
+
     async def get(self, keys: Sequence[str]) -> list[Record | None]:
-        found = await self._read_all("mayday:r:", keys)
+        found = await self._read_all("r:", keys)
         return [
             _record(key, stored) if stored else None
             for key, stored in zip(keys, found, strict=True)
         ]
 
     async def versions(self, keys: Sequence[str]) -> list[int]:
-        found = await self._redis.execute((*SCRIPTS["versions"], *keys))
+        found = await self._redis.run("versions", *map(str.encode, keys))
         return [int(version, 16) if version else ABSENT for version in found]
 
     async def counts(self, keys: Sequence[str]) -> list[Count]:
-        found = await self._read_all("mayday:c:", keys)
+        found = await self._read_all("c:", keys)
         return [Count(*map(int, _COUNT.unpack(stored))) if stored else Count() for stored in found]
 
     async def page(
@@ -76,10 +83,9 @@ class RedisStore:
         descending: bool = False,
     ) -> list[ListEntry]:
         top = math.inf if until is None else until
-        direction = "down" if descending else "up"
-        rows = await self._redis.execute(
-            (*SCRIPTS["page"], name, limit, top, direction, *(after or ()))
-        )
+        direction = b"down" if descending else b"up"
+        cursor = (after[0], after[1].encode()) if after else ()
+        rows = await self._redis.run("page", name.encode(), limit, top, direction, *cursor)
         return [
             ListEntry(_record(key.decode(), stored), float(score))
             for key, score, stored in (reversed(rows) if descending else rows)
@@ -87,48 +93,51 @@ class RedisStore:
         ]
 
     async def size(self, name: str) -> int:
-        return int(await self._redis.execute(("ZCARD", f"mayday:l:{name}")))
+        return int(await self._redis.run("size", name.encode()))
 
     async def commit(self, commit: Commit) -> CommitResult:
-        """`durable` is ignored: with `appendfsync always`, Redis makes every commit durable."""
-        reply = await self._redis.execute(_pack(commit))
-        if reply == b"a":
-            return APPLIED
+        """With `appendfsync always` every commit is on disk, so `durable` is about replicas."""
+        writes = bool(commit.puts or commit.adds)
+        reply = await self._redis.run(
+            "commit", *_pack(commit), writes=writes, durable=writes and commit.durable
+        )
         if reply == b"s":
             return STALE
         if reply.startswith(b"o"):
             index, used, held = _OVER.unpack(reply)
             key = commit.adds[index].key
             return CommitResult(over=key, counts={key: Count(int(used), int(held))})
-        counts = zip(commit.adds, _COUNT.iter_unpack(reply[1:]), strict=True)
+        self.known_time = _TIME.unpack(reply[-_TIME.size :])[0] / 1e6
+        if not commit.adds:
+            return APPLIED
+        counts = zip(commit.adds, _COUNT.iter_unpack(reply[1 : -_TIME.size]), strict=True)
         return CommitResult(
             counts={add.key: Count(int(used), int(held)) for add, (used, held) in counts}
         )
 
     async def sweep(self, now: float, limit: int) -> int:
-        return int(await self._redis.execute((*SCRIPTS["sweep"], now, max(limit, 0))))
+        return int(await self._redis.run("sweep", now, max(limit, 0)))
 
     async def purge(self, prefix: str, keep: Sequence[str] = ()) -> int:
         pattern = "mayday:[rc]:" + re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*"
         kept = tuple(f"mayday:{kind}:{start}".encode() for start in keep for kind in "rc")
         removed, cursor = 0, b"0"
         while True:
-            cursor, keys = await self._redis.execute(
-                ("SCAN", cursor, "MATCH", pattern, "COUNT", 1000)
-            )
+            cursor, keys = await self._redis.scan(cursor, pattern.encode())
             if items := [key.removeprefix(b"mayday:") for key in keys if not key.startswith(kept)]:
-                removed += await self._redis.execute((*SCRIPTS["remove"], *items))
+                removed += await self._redis.run("remove", *items)
             if cursor == b"0":
                 return removed
 
     async def ping(self) -> None:
-        await self._redis.execute(("PING",))
+        await self.time()
 
     async def close(self) -> None:
         await self._redis.close()
 
     async def _read_all(self, prefix: str, keys: Sequence[str]) -> list[bytes | None]:
-        return await self._redis.execute(("MGET", *[prefix + key for key in keys])) if keys else []
+        items = [(prefix + key).encode() for key in keys]
+        return await self._redis.run("read", *items) if items else []
 
 
 def _pack(commit: Commit) -> tuple[bytes, ...]:
@@ -150,7 +159,7 @@ def _pack(commit: Commit) -> tuple[bytes, ...]:
         )
         for add in commit.adds
     ]
-    return (*_COMMIT, _encode((version, expect, puts, adds)), *values)
+    return (_encode((version, expect, puts, adds)), *values)
 
 
 def _record(key: str, stored: bytes) -> Record:

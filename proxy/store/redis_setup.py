@@ -1,33 +1,44 @@
-"""From a URL to a connection, and what is checked and loaded each time it connects."""
+"""The scripts, and what is checked each time a connection is made."""
 
 import hashlib
 import logging
-import re
+from contextlib import suppress
+from functools import cache
 from importlib.resources import files
 from typing import Any
-from urllib.parse import urlsplit
 
 from redis import exceptions
-from redis.asyncio.connection import AbstractConnection, Connection, parse_url
+from redis.asyncio.connection import AbstractConnection
 
 from proxy.store.protocol import FORMAT, StoreUnusable, check_format
+from proxy.store.redis_address import RedisAddress, execute
 
 log = logging.getLogger(__name__)
 
-_FORMAT_KEY = "mayday:format"
+FORMAT_KEY = "mayday:format"
+IDENTITY_KEY = "mayday:identity"
 _RECOMMENDED_SETTINGS = {
     "appendonly": ("yes", "a restart of Redis can lose pauses and decisions"),
     "appendfsync": ("always", "a crash of Redis's machine can lose pauses and decisions"),
     "maxmemory-policy": ("noeviction", "a full Redis can drop pauses and budgets"),
 }
+_WRONG_MODES = {
+    b"cluster": "is a Redis Cluster, which Mayday can't use: a commit spans keys in many slots. "
+    "Use one primary, with Sentinel for failover.",
+    b"sentinel": "is a Sentinel. Its URL is redis+sentinel://HOST:PORT/PRIMARY_NAME.",
+}
 
 
-def _source(name: str) -> bytes:
+@cache
+def _source(*names: str) -> bytes:
     folder = files("proxy.store") / "lua"
-    return (folder / "shared.lua").read_bytes() + (folder / f"{name}.lua").read_bytes()
+    return b"".join((folder / f"{name}.lua").read_bytes() for name in ("shared", *names))
 
 
-_SOURCES = {name: _source(name) for name in ("commit", "versions", "page", "sweep", "remove")}
+_SOURCES = {
+    name: _source("check", name)
+    for name in ("commit", "read", "versions", "page", "size", "time", "sweep", "remove")
+}
 
 # How the command that runs each script begins.
 SCRIPTS = {
@@ -36,57 +47,51 @@ SCRIPTS = {
 }
 
 
-def connection_for(url: str) -> tuple[AbstractConnection, str]:
-    """The connection, not yet made, and a name for it that holds no password."""
+async def connect(address: RedisAddress) -> bool:
+    """Check the server, which can change behind an address. True if it has a Mayday store."""
+    connection, label, about = address.connection, address.label, {}
     try:
-        options: dict[str, Any] = dict(parse_url(url))
-    except ValueError:
-        # Its message can quote a part of the password.
-        raise StoreUnusable(
-            "The store's Redis URL has a bad port or option. In a password, percent-encode "
-            "characters such as / # ? and @."
-        ) from None
-    parts = urlsplit(url)
-    if parts.scheme == "unix":
-        valid = "path" in options
-    else:
-        valid = "host" in options and re.fullmatch(r"(/\d*)?/?", parts.path) is not None
-    if not valid or parts.fragment:
-        raise StoreUnusable(
-            "The store's Redis URL must look like redis://host:6379/0 or unix:///redis.sock?db=0."
-        )
-    # The pipeline has its own timeout, and reads replies as RESP2 bytes.
-    options.update(socket_timeout=None, protocol=2, decode_responses=False)
-    try:
-        connection = options.pop("connection_class", Connection)(**options)
-    except (TypeError, ValueError, exceptions.RedisError) as error:
-        raise StoreUnusable(f"The store's Redis URL has a bad option: {error}.") from None
-    return connection, f"Redis at {options.get('path') or parts.netloc.rpartition('@')[2]}"
-
-
-async def prepare(connection: AbstractConnection, label: str) -> None:
-    """For each new connection, since the server behind an address can change."""
-    # Read first: a Redis that is full or read-only refuses even a write that would do nothing.
-    while (found := await _execute(connection, "GET", _FORMAT_KEY)) is None:
-        await _execute(connection, "SET", _FORMAT_KEY, FORMAT, "NX")
+        await address.connect()
+    except exceptions.ResponseError as error:
+        if "cluster mode" in str(error):  # where there is only database 0
+            raise StoreUnusable(f"{label} {_WRONG_MODES[b'cluster']}") from None
+        raise
+    with suppress(exceptions.ResponseError):  # some hosted services have no HELLO
+        hello = await execute(connection, "HELLO", 2)
+        about = dict(zip(hello[::2], hello[1::2], strict=True))
+    if wrong := _WRONG_MODES.get(about.get(b"mode", b"")):
+        raise StoreUnusable(f"{label} {wrong}")
+    if address.has_sentinels and about.get(b"role") == b"replica":
+        raise exceptions.ConnectionError("Sentinel names a server that is no longer the primary")
+    if (found := await execute(connection, "GET", FORMAT_KEY)) is None:
+        return False
     if not found.isdigit():
-        raise StoreUnusable(f"{label} holds another program's data in {_FORMAT_KEY}.")
+        raise StoreUnusable(f"{label} holds another program's data in {FORMAT_KEY}.")
     check_format(int(found), label)
+    return True
+
+
+async def set_format(connection: AbstractConnection) -> None:
+    await execute(connection, "SET", FORMAT_KEY, FORMAT, "NX")
+
+
+async def load_scripts(connection: AbstractConnection) -> None:
     for source in _SOURCES.values():
-        await _execute(connection, "SCRIPT", "LOAD", source)
+        await execute(connection, "SCRIPT", "LOAD", source)
 
 
-async def check_settings(connection: AbstractConnection, label: str) -> None:
+async def run_script(connection: AbstractConnection, name: str, *arguments: Any) -> Any:
+    """One that serving doesn't run, so that it goes without `lua/check.lua`."""
+    return await execute(connection, "EVAL", _source(name), 0, *arguments)
+
+
+async def check_settings(address: RedisAddress) -> None:
+    label = address.label
     for setting, (wanted, risk) in _RECOMMENDED_SETTINGS.items():
         try:
-            found = await _execute(connection, "CONFIG", "GET", setting)
+            found = await execute(address.connection, "CONFIG", "GET", setting)
         except exceptions.ResponseError:  # hosted services often forbid CONFIG
             log.info("%s doesn't show its settings, so they were not checked.", label)
             return
         if found and (value := found[1].decode()) != wanted:
             log.warning("%s has %s %s, not %s: %s.", label, setting, value, wanted, risk)
-
-
-async def _execute(connection: AbstractConnection, *command: str | bytes | int) -> Any:
-    await connection.send_command(*command)
-    return await connection.read_response()

@@ -33,6 +33,8 @@ _Waiting = list[tuple[Commit, "asyncio.Future[CommitResult]"]]
 
 
 class SqliteStore:
+    generation = 0
+
     def __init__(self, connection: sqlite3.Connection, path: str) -> None:
         self._connection = connection
         self._db = connection.cursor()
@@ -57,6 +59,13 @@ class SqliteStore:
                 raise StoreUnusable(f"{path} is not a usable Mayday store: {cause}.") from cause
             raise
         return store
+
+    @property
+    def known_time(self) -> float:
+        return time.time()  # all that share the file are on one machine
+
+    async def time(self) -> float:
+        return self.known_time
 
     async def get(self, keys: Sequence[str]) -> list[Record | None]:
         rows = await self._run(_rows, "SELECT key, value, version FROM records WHERE key = ?", keys)

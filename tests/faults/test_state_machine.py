@@ -22,12 +22,13 @@ from proxy.core import keys
 from proxy.core.budgets import spending_windows
 from proxy.core.caller import Caller
 from proxy.core.decisions import DecisionRequest
-from proxy.core.leases import SILENT_SECONDS, heartbeat
+from proxy.core.leases import Replica, heartbeat
 from proxy.core.problems import Refusal
 from proxy.core.run import Run
 from proxy.core.tools.late_answers import StoredResponse
 from proxy.core.tools.writes import WriteState, intent_of
 from proxy.guard import Guard
+from proxy.guard.liveness import Liveness
 from proxy.guard.replicas import wait_or_reap
 from proxy.metering.prices import Prices
 from proxy.store.open import open_store
@@ -108,7 +109,7 @@ class Machine(RuleBasedStateMachine):
 
     def new_guard(self):
         guard = Guard(POLICY, guards.Deaf(self.store), self.clock)
-        guard.prices = PRICES
+        guard.prices, guard.liveness = PRICES, Liveness(self.clock)
         guard.tasks.retry_until_stored = (
             self.retries.append
         )  # made at once, and not half a second later
@@ -333,9 +334,13 @@ class Machine(RuleBasedStateMachine):
     @rule(side=SIDES)
     def crash(self, side):
         dead, self.guards[side] = self.guards[side], self.new_guard()
-        self.now += SILENT_SECONDS + 1
+        other = self.guards[1 - side]
+        last_heard = self.do(other.records.get(keys.replica(dead.replica), Replica))
         self.do(self.beat())
-        self.do(wait_or_reap(self.guards[1 - side], dead.replica))
+        while last_heard and not other.liveness.is_dead(last_heard):
+            self.now += 1
+            self.do(self.beat())
+        self.do(wait_or_reap(other, dead.replica))
         for one in [one for one in self.writes if one.side == side]:
             self.writes.remove(one)
             self.doubt(one.path, one.run)

@@ -1,8 +1,19 @@
 """Short ways to write commits in tests."""
 
 import random
+from contextlib import asynccontextmanager
 
+from proxy.store.open import open_store
 from proxy.store.protocol import Commit, Put
+
+
+@asynccontextmanager
+async def opened(url):
+    store = await open_store(url)
+    try:
+        yield store
+    finally:
+        await store.close()
 
 
 def commit(*changes, expect=None, durable=False):

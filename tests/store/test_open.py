@@ -28,6 +28,11 @@ WRITTEN = Path(__file__).parent / "formats"
         "redis://localhost:1/zero",
         "redis://:hunter2/x@localhost:1",
         "redis://localhost:1?colour=red",
+        "redis://localhost:1?wait_for_replicas=yes",
+        "redis+sentinel://:hunter2@localhost:1",
+        "redis+sentinel://:hunter2@localhost:1,localhost:port/name",
+        "redis+sentinel://localhost:1,/name",
+        "redis+sentinel://localhost:1/name/zero",
         "rediss://localhost:1?ssl_cert_reqs=perhaps",
     ],
 )

@@ -18,7 +18,7 @@ from proxy.store.protocol import (
     StoreUnavailable,
     StoreUnusable,
 )
-from tests.store.commits import commit, values
+from tests.store.commits import commit, opened, values
 from tests.support.redis_server import RedisServer, free_port
 
 
@@ -31,15 +31,6 @@ def server(tmp_path):
 @pytest.fixture
 def store_url(server):
     return server.url
-
-
-@asynccontextmanager
-async def opened(url):
-    store = await open_store(url)
-    try:
-        yield store
-    finally:
-        await store.close()
 
 
 @asynccontextmanager
@@ -176,7 +167,7 @@ async def test_it_keeps_to_its_prefix_and_leaves_nothing_behind(store, server):
     )
     await store.purge("")
     lasting = {key for key in server.command("KEYS", "*") if server.command("TTL", key) < 0}
-    assert lasting == {b"theirs", b"mayday:format"}
+    assert lasting == {b"theirs", b"mayday:format", b"mayday:identity"}
 
 
 @pytest.mark.parametrize(("found", "cause"), [(FORMAT + 1, "newer Mayday"), ("x", "another prog")])
@@ -188,14 +179,15 @@ async def test_a_newer_format_is_refused_at_start_or_when_it_turns_up(store, ser
     for _ in range(2):
         with pytest.raises(StoreUnavailable, match=cause):
             await store.commit(commit(Put("a", b"1")))
-    assert server.command("KEYS", "*") == [b"mayday:format"]
+    assert sorted(server.command("KEYS", "*")) == [b"mayday:format", b"mayday:identity"]
 
 
-async def test_unsafe_settings_are_warned_of_once(server, caplog):
-    async with opened(server.url):
-        assert not caplog.messages
-    server.command("CONFIG", "SET", "appendfsync", "everysec", "maxmemory-policy", "allkeys-lru")
+async def test_unsafe_settings_are_warned_of_at_each_connection(server, caplog):
     async with opened(server.url) as store:
+        assert not caplog.messages
+        server.command(
+            "CONFIG", "SET", "appendfsync", "everysec", "maxmemory-policy", "allkeys-lru"
+        )
         server.command("CLIENT", "KILL", "TYPE", "normal")
         await store.ping()
     syncing, eviction = caplog.messages

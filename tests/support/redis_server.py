@@ -48,9 +48,9 @@ class RedisServer:
             self.process = subprocess.Popen(
                 [
                     self._program,
+                    *self._role_options(),
                     *("--bind", "127.0.0.1", "--port", str(self.port)),
-                    *("--dir", str(self.directory), "--save", ""),
-                    *("--appendonly", "yes", "--appendfsync", "always"),
+                    *("--dir", str(self.directory)),
                     *self._options,
                 ],
                 stdout=output,
@@ -60,13 +60,19 @@ class RedisServer:
         while self.process.poll() is None and time.monotonic() < deadline:
             try:
                 if self.command("INFO", "server")["process_id"] == self.process.pid:
-                    self.command("DBSIZE")  # refused while it loads
+                    self._check_loaded()
                     return self
             except redis.RedisError:
                 pass
             time.sleep(0.01)
         self.kill()
         raise RuntimeError(f"redis-server did not start:\n{log.read_text()[-2000:]}")
+
+    def _role_options(self):
+        return ["--save", "", "--appendonly", "yes", "--appendfsync", "always"]
+
+    def _check_loaded(self):
+        self.command("DBSIZE")  # refused while it loads
 
     def kill(self):
         """As `kill -9`."""
@@ -88,11 +94,14 @@ class RedisServer:
         shutil.copy(commands, Path(folder) / "appendonly.aof")
 
     def command(self, *command):
-        no_retry = Retry(NoBackoff(), 0)
-        with redis.Redis(
-            "127.0.0.1", self.port, password=self._password, retry=no_retry, protocol=2
-        ) as client:
+        with self.client() as client:
             return client.execute_command(*command)
+
+    def client(self):
+        no_retry = Retry(NoBackoff(), 0)
+        return redis.Redis(
+            "127.0.0.1", self.port, password=self._password, retry=no_retry, protocol=2
+        )
 
     def __enter__(self):
         return self.start()

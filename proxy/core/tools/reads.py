@@ -17,6 +17,7 @@ _SHOW_NOTHING = ("OPTIONS", "TRACE")
 
 
 def note_read(ctx: RunContext, read: Call, began_at: float) -> None:
+    """`began_at` is by the store's clock."""
     if read.method in _SHOW_NOTHING:
         return
     # An MCP read has no path, so it stands for its whole server.
@@ -43,7 +44,7 @@ def _has_read(ctx: RunContext, unknown: UnknownOutcome) -> bool:
     places += [("at", path) for path in (intent.parent, unknown.location) if path]
     for how, path in places:
         began_at = ctx.txn.load(_mark(ctx, intent.upstream, how, path), float)
-        if began_at and began_at >= unknown.ended_at:
+        if began_at and began_at >= unknown.readable_from:
             return True
     return False
 

@@ -31,6 +31,7 @@ class UnknownOutcome(Struct, kw_only=True, omit_defaults=True):
     lease: str
     intent: WriteIntent
     ended_at: float
+    ended_by_store: float = 0  # the same by the store's clock; earlier releases stored none
     entry: str | None = None
     recovery: Recovery
     location: str | None = None  # a digest, like the intent's paths
@@ -39,6 +40,11 @@ class UnknownOutcome(Struct, kw_only=True, omit_defaults=True):
     answer: bytes | None = None  # sealed, for the agent's repeat
     senders: list[str] = []  # of this attempt, and of earlier ones that are unaccounted for
     needs_reviewer: bool = False  # by the `inspect.release` of any of them
+
+    @property
+    def readable_from(self) -> float:
+        """By the store's clock: a read that began any earlier may have missed the write."""
+        return self.ended_by_store or self.ended_at
 
     @property
     def yields_to_read(self) -> bool:
@@ -113,7 +119,7 @@ def save_write(ctx: RunContext, identity: str, write: WriteState) -> None:
     tenant, unknown = ctx.run.tenant, write.unknown
     lists = {}
     if unknown and unknown.yields_to_read:  # reads leave marks only while any is listed
-        lists[keys.listed("unknown", tenant, unknown.intent.upstream)] = unknown.ended_at
+        lists[keys.listed("unknown", tenant, unknown.intent.upstream)] = unknown.readable_from
     expires_at = unknown.ended_at + DAY if unknown and not write.in_flight else None
     value = write if unknown or write.in_flight else None
     ctx.txn.put(keys.write(tenant, identity), value, expires_at, lists)
@@ -142,6 +148,7 @@ def finish_write(
     write.in_flight.pop(lease_id, None)
     earlier = write.unknown
     if unknown:
+        unknown.ended_by_store = ctx.txn.store_time()
         unknown.senders, unknown.needs_reviewer = [intent.sender], intent.needs_reviewer
         if not intent.sender:
             _set_sender(ctx, unknown, ctx.run.id)
@@ -163,7 +170,7 @@ def move_unknown(ctx: RunContext, former: WriteState, write: WriteState, identit
     former.unknown = None
     save_write(ctx, unknown.intent.identity, former)
     unknown.intent.identity = identity
-    if (newer := write.unknown) and newer.ended_at > unknown.ended_at:
+    if (newer := write.unknown) and newer.readable_from > unknown.readable_from:
         write.unknown, unknown = unknown, newer
     write.add_unknown(unknown)
     save_write(ctx, identity, write)

@@ -1,13 +1,24 @@
 -- ARGV[1] is the commit as MessagePack, and the records' values follow it in order.
--- The reply is one letter (stale, over or applied) and then packed counts.
+-- The reply is one letter (stale, over or applied) and then packed counts. One that is applied ends
+-- with the store's time.
 local REMEMBER_SECONDS, MAX_COUNT = '120', 2 ^ 53
 local id, expect, puts, adds = unpack(cmsgpack.unpack(ARGV[1]))
 local writes = #puts > 0 or #adds > 0
 local done = 'mayday:done:' .. id
 
+local function applied(reply)
+  local now = store_time(writes and 1 or 0)
+  if writes then
+    -- A commit that its process gave up on can arrive after a later one.
+    call('HSET', IDENTITY, process, math.max(commit_number, last_commit), 'time', now)
+  end
+  return reply .. struct.pack('<d', now)
+end
+
 local earlier = writes and call('GET', done)
 if earlier then
-  return earlier
+  ignore_memory_limit()
+  return applied(earlier) -- a write, so that a WAIT after it covers the first attempt too
 end
 
 for key, version in pairs(expect) do
@@ -16,7 +27,7 @@ for key, version in pairs(expect) do
   end
 end
 if not writes then
-  return 'a'
+  return applied('a')
 end
 
 local function bounded(count)
@@ -36,8 +47,7 @@ for i, add in ipairs(adds) do
   counts[i] = struct.pack('<dd', new_used, new_held)
 end
 
--- Out of memory, Redis refuses a script's first write or none. So that write must be one that
--- needs memory, and come before any deletion.
+-- So that a full Redis refuses the commit, its first write must be one that needs memory.
 local reply = 'a' .. table.concat(counts)
 call('SET', done, reply, 'EX', REMEMBER_SECONDS)
 
@@ -72,4 +82,4 @@ for _, put in ipairs(puts) do
     remove('r:' .. key)
   end
 end
-return reply
+return applied(reply)

@@ -5,9 +5,16 @@
 --   mayday:c:KEY    a counter: used and held, as two little-endian doubles
 --   mayday:expiry   a sorted set of r:KEY and c:KEY, by when they may be swept
 --   mayday:done:ID  the reply to a recent commit, in case it is sent again
+--   mayday:identity a hash: the store's `id`, each process's last commit, the last commit's `time`,
+--                   the kind of loss if it is `lost`, and each id that it `replaces`
 -- Versions stay strings throughout: a Lua number has only 53 bits.
 local call = redis.call
-local EXPIRY = 'mayday:expiry'
+local EXPIRY, IDENTITY = 'mayday:expiry', 'mayday:identity'
+
+-- Out of memory, Redis refuses a script's first write or none, and never a deletion.
+local function ignore_memory_limit()
+  call('DEL', 'mayday:nothing')
+end
 
 local function unlist(key)
   local lists = call('GET', 'mayday:m:' .. key)

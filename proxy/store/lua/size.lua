@@ -1,0 +1,1 @@
+return call('ZCARD', 'mayday:l:' .. ARGV[1])
