@@ -116,6 +116,10 @@ def save_call_decision(
     _save(ctx, key, decisions)
     if patch and call.is_whole:  # otherwise the real arguments are known only when they come again
         _grant_edit(ctx, decision, merge_patch(call.arguments, patch))
+    for other in signal.blocked_calls:  # approved with it, for the rest of the run
+        is_lifted = other.status == "approved" and ctx.run.lifted_gates
+        if is_lifted and not decisions_on(ctx, other.identity):
+            save_call_decision(ctx, signal, other, note, routes)
 
 
 def drop_if_run_expired(txn: Transaction, key: str, run_key: str) -> None:

@@ -258,7 +258,8 @@ class ModelCallHandler:
 
     def _begin_correction(self, refusal: Refusal) -> bool:
         call, recording = self._reservation.call, self._reservation.recording
-        if not (refusal.tell and refusal.call and recording and (call.is_held or call.round)):
+        can_wait = call.round or self._reservation.rules.paused.on_blocked == "hold"
+        if not (refusal.tell and refusal.call and recording and can_wait):
             return False
         if call.kind != "generate" or call.round >= MAX_CORRECTIONS:
             return False

@@ -58,6 +58,7 @@ def places_in(
 
 
 def request_key(name: str, request: ModelRequest, ignoring: str) -> str:
+    """Without the model's name, which Claude Code changes when it retries."""
     items, ending = list(request.history), _unspaced(ignoring)
     first = next((at for at, item in enumerate(items) if item.role != "system"), len(items))
     # The thinking that streamed before Mayday's message has the role `system`.

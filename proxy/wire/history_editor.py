@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.core.conversation import HistoryPlace, HistoryRepair, ModelRequest
 from proxy.core.json import parse
@@ -88,6 +89,8 @@ class HistoryEditor(ABC):
             self.remove_stand_in(insertion.place, insertion.text)
         else:
             turn = decode(insertion.turn, WithheldTurn) if insertion.turn else None
+            if turn and insertion.is_start_dropped:
+                turn = replace(turn, streamed=b"{}")
             self.insert(insertion.place, insertion.text, turn)
 
     def remove_stand_in(self, place: HistoryPlace, text: str) -> None:

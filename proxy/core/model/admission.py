@@ -10,7 +10,7 @@ from proxy.core.context import RunContext
 from proxy.core.conversation import ModelRequest
 from proxy.core.leases import Lease, open_lease
 from proxy.core.model.call import ModelCall
-from proxy.core.model.insertions import Insertion, insertion_tokens, plan_insertions
+from proxy.core.model.insertions import Insertion, insertion_tokens, note_resent, plan_insertions
 from proxy.core.model.kept_replies import TakenReply, find_keeping_run, take_kept_reply
 from proxy.core.observation import observe_history
 from proxy.core.redaction import excerpt
@@ -40,8 +40,10 @@ def admit_model_call(ctx: RunContext, call: ModelCall) -> AdmittedModelCall:
         observe_history(ctx, call.request)
         run.note_request(call.request)
         check_budget_warnings(ctx)
-        if run.is_steered and call.body and (kept := take_kept_reply(ctx, call)):
-            return AdmittedModelCall(kept=kept)
+        if run.is_steered and call.body:
+            note_resent(ctx, call)
+            if kept := take_kept_reply(ctx, call):
+                return AdmittedModelCall(kept=kept)
     is_steered = generates and bool(call.body) and (run.is_steered or call.correction is not None)
     pauses, wording = ctx.pauses, rules.triggers.answer_wording
     checks_wording = bool(wording.patterns) and wording.action in ("pause", "block")

@@ -23,6 +23,7 @@ from proxy.core.steering.state import (
 from proxy.core.transaction import Need
 
 _MAX_TURN_BYTES = 4 * 1024 * 1024  # of all the withheld turns of a run
+_MOVED = "\n(Mayday said this earlier. Don't do again what you have already done about it.)"
 
 
 class NeedHistory(Need):
@@ -34,6 +35,7 @@ class Insertion(NamedTuple):
     text: str
     turn: bytes | None = None
     is_stand_in: bool = False
+    is_start_dropped: bool = False
 
 
 def insertion_tokens(ctx: RunContext) -> int:
@@ -50,13 +52,24 @@ def plan_insertions(ctx: RunContext, call: ModelCall) -> list[Insertion]:
     for message in steering.messages:
         if place := _place(ctx, steering, message, call):
             turn = message.turn and decrypt(message.turn, derive_key(place.secret), bytes)
-            insertions.append(Insertion(place, message.text, turn, message.kind == "stand-in"))
+            text = message.text + _MOVED * (place.id != message.places[0])
+            flags = message.kind == "stand-in", message.is_start_dropped
+            insertions.append(Insertion(place, text, turn, *flags))
     drop_if_empty(ctx, steering)
     return insertions
 
 
+def note_resent(ctx: RunContext, call: ModelCall) -> None:
+    """A client that sends a corrected request again has thrown away the response to it."""
+    said = (item for item in reversed(call.request.history) if item.role != "system")
+    if not call.round and (last := next(said, None)) and last.role in ("user", "result"):
+        for message in load_steering(ctx).messages:
+            if message.turn and history_of(call).end().id in message.places:
+                message.is_start_dropped = True
+
+
 def mark_sent(ctx: RunContext, call: ModelCall) -> None:
-    for message in load_steering(ctx).messages if call.history else ():
+    for message in load_steering(ctx).messages if call.history and ctx.run.is_steered else ():
         message.is_sent |= any(map(history_of(call).find, message.places))
 
 
@@ -69,7 +82,7 @@ def history_of(call: ModelCall) -> HistoryPlaces:
 def _add_correction(ctx: RunContext, call: ModelCall, correction: Correction) -> None:
     steering, end = load_steering(ctx), history_of(call).end()
     if correction.call:
-        steering.drop_unplaced(correction.call, "tell")  # the same words, as a message of their own
+        steering.retract(correction.call, "tell")  # the same words, as a message of their own
     message = tell_model(ctx, correction.text)
     message.places, message.agent = [end.id], agent_of(call.request)
     steering.messages.sort(key=lambda one: not one.places)  # the model had not seen those yet
@@ -87,7 +100,7 @@ def _place(
     history, agent = history_of(call), agent_of(request)
     if found := next(filter(None, map(history.find, message.places)), None):
         return found
-    if message.kind == "stand-in" or history.is_mid_turn or is_side_request(ctx.run, request):
+    if message.is_outdated or history.is_mid_turn or is_side_request(ctx.run, request):
         return None
     if message.places and not is_same_agent(message.agent, agent):
         return None
@@ -96,7 +109,8 @@ def _place(
     if not message.places and message.kind in ("approved", "edited"):
         waiting = [one for one in steering.kept if _has_call(one, message) and not one.delivered_at]
         is_anothers = waiting and not any(is_same_agent(one.agent, agent) for one in waiting)
-        if is_anothers or (message.kind == "edited" and _is_unreleased(steering, message)):
+        is_unreleased = steering.about(message.call or "", "approved")
+        if is_anothers or (message.kind == "edited" and is_unreleased):
             return None
     end = history.end()
     message.places = [*message.places, end.id] if message.is_sent else [end.id]
@@ -106,11 +120,6 @@ def _place(
 
 def _has_call(kept: KeptReply, message: Message) -> bool:
     return any(identity.fingerprint == message.call for identity in kept.calls)
-
-
-def _is_unreleased(steering: Steering, edited: Message) -> bool:
-    """Its `approved` message is dropped when the call is released."""
-    return any(one.kind == "approved" and one.call == edited.call for one in steering.messages)
 
 
 def is_side_request(run: Run, request: ModelRequest) -> bool:

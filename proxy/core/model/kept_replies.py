@@ -12,7 +12,7 @@ from proxy.core.call import Call, identity_of
 from proxy.core.context import RunContext
 from proxy.core.conversation import RecordedReply
 from proxy.core.encryption import decrypt, derive_key, encrypt
-from proxy.core.hashing import digest
+from proxy.core.hashing import digest, short_hash
 from proxy.core.history import last_message
 from proxy.core.model.call import ModelCall
 from proxy.core.model.insertions import history_of
@@ -71,7 +71,8 @@ def keep_reply(ctx: RunContext, call: ModelCall, calls: list[Call], refusal: Ref
         drop_if_empty(ctx, steering)
         return
     identities, agent = list(map(identity_of, calls)), agent_of(call.request)
-    kept = KeptReply(call.kept_id, refusal.signal_id or "", identities, agent, {}, held_by)
+    kept = KeptReply(call.kept_id, refusal.signal_id or "", identities, agent, {}, held_by=held_by)
+    kept.said = _mark(_user_messages(call))
     key = os.urandom(32)
     _unlock_for(kept, _secret_of(ctx, call), key)
     ctx.txn.append(_key(ctx, kept), encrypt(call.recording, key), ctx.txn.kept_until)
@@ -110,16 +111,21 @@ def take_kept_reply(ctx: RunContext, call: ModelCall) -> TakenReply | None:
         if data and key and (recording := decrypt(data, key, RecordedReply)):
             if is_due := _is_approved(ctx, kept) or _is_pending(ctx, kept):
                 _hide_safe_message(ctx, steering, call)
+            kept.held_by = call.lease
             return TakenReply(kept.id, recording, is_due)
     for one in list(steering.kept):
         if _is_over(ctx, one, call):
             _drop(ctx, steering, one)
+        elif one.keys and _has_said_more(one, call):
+            one.keys = {}  # not even a late copy of its own request gets it now
+            ctx.txn.put(_key(ctx, one), None)
     return None
 
 
 def check_not_delivered(ctx: RunContext, call: ModelCall) -> None:
-    if (kept := _own_entry(load_steering(ctx), call)) and kept.delivered_at:
-        detail = "The same request was sent again, and has been given this reply."
+    kept = _own_entry(load_steering(ctx), call)
+    if kept and (kept.delivered_at or kept.held_by not in (None, call.lease)):
+        detail = "The same request was sent again, and takes the place of this one."
         raise ctx.refusal("conflict", detail, next_step="Use the other request's reply.")
 
 
@@ -131,7 +137,7 @@ def mark_delivered(ctx: RunContext, call: ModelCall, calls: list[Call]) -> None:
         ctx.txn.put(_key(ctx, kept), None)
         released += [identity.fingerprint for identity in kept.calls]  # as before any edit
     for fingerprint in released:
-        steering.drop_unplaced(fingerprint, "approved", "waiting")
+        steering.retract(fingerprint, "approved", "waiting")
 
 
 def leave_hold(ctx: RunContext, kept_id: str, lease: str) -> None:
@@ -160,6 +166,19 @@ def _is_over(ctx: RunContext, kept: KeptReply, call: ModelCall) -> bool:
     return not (_is_pending(ctx, kept) or _is_approved(ctx, kept))
 
 
+def _has_said_more(kept: KeptReply, call: ModelCall) -> bool:
+    said = _user_messages(call)
+    return 0 < kept.said[0] < len(said) and _mark(said[: kept.said[0]]) == kept.said
+
+
+def _user_messages(call: ModelCall) -> list[str]:
+    return [item.text for item in call.request.history if item.role == "user"]
+
+
+def _mark(said: list[str]) -> tuple[int, int]:
+    return len(said), short_hash("\n".join(said))
+
+
 def _is_approved(ctx: RunContext, kept: KeptReply) -> bool:
     decisions = [one for identity in kept.calls for one in decisions_on(ctx, identity)]
     return any(one.left.reply for one in decisions) and not any(one.rejected for one in decisions)
@@ -174,7 +193,8 @@ def _hide_safe_message(ctx: RunContext, steering: Steering, call: ModelCall) -> 
     """The model wrote its reply without it, and may have signed its thinking so."""
     history, text = call.request.history, ctx.rules.paused.message
     if history and history[-1].role == "assistant" and text.strip() in history[-1].text:
-        stand_in = Message(text, "stand-in", places=[history_of(call).end().id], is_sent=True)
+        places = [history_of(call).end().id]
+        stand_in = Message(text, "stand-in", places=places, is_sent=True, is_outdated=True)
         if stand_in not in steering.messages:
             steering.messages.append(stand_in)
 

@@ -33,7 +33,9 @@ class Message(Struct, omit_defaults=True):
     places: list[str] = []  # where it first went, and where it moved after a compaction
     agent: list[int] = []  # of the request that first had it
     turn: bytes | None = None  # encrypted: the withheld turn whose calls it answers
+    is_start_dropped: bool = False  # the client lacks the part of that turn which had streamed
     is_sent: bool = False  # the provider has answered a request that had it
+    is_outdated: bool = False  # it stays at its place, but would be false anywhere later
 
 
 class KeptReply(Struct, omit_defaults=True):
@@ -44,6 +46,7 @@ class KeptReply(Struct, omit_defaults=True):
     calls: list[CallIdentity]
     agent: list[int]
     keys: dict[str, bytes]  # its own key, encrypted for each request that may be given it
+    said: tuple[int, int] = (0, 0)  # the user's messages in that request: how many, and their hash
     held_by: str | None = None  # the lease of a request that waits for it now
     delivered_at: float | None = None
 
@@ -53,11 +56,15 @@ class Steering(Struct, omit_defaults=True):
     kept: list[KeptReply] = []
     renewed_at: float = 0
 
-    def drop_unplaced(self, call: str, *kinds: MessageKind) -> None:
-        """What the model has not been told of a call yet, and now need not be."""
-        self.messages = [
-            one for one in self.messages if one.places or one.call != call or one.kind not in kinds
-        ]
+    def about(self, call: str, *kinds: MessageKind) -> list[Message]:
+        found = (one for one in self.messages if one.call == call and one.kind in kinds)
+        return [one for one in found if not one.is_outdated]
+
+    def retract(self, call: str, *kinds: MessageKind) -> None:
+        """These no longer hold. The model is told of none that it has not been told of yet."""
+        for message in self.about(call, *kinds):
+            message.is_outdated = True
+        self.messages = [one for one in self.messages if one.places or not one.is_outdated]
 
 
 def load_steering(ctx: RunContext) -> Steering:

@@ -4,9 +4,12 @@ import json
 
 from proxy.core.context import RunContext
 from proxy.core.signal import BlockedCall, Signal
-from proxy.core.steering.state import drop_if_empty, load_steering, tell_model
+from proxy.core.signals.lifecycle import load_signal
+from proxy.core.steering.state import Steering, drop_if_empty, load_steering, tell_model
 
 _RELAYED = "A reviewer's message, relayed by Mayday"
+# Without it, a small model reports the rejection to its user and makes no other call.
+_GO_ON = "Do that now, calling a tool if it needs one."
 
 
 def tell_decision(
@@ -18,22 +21,24 @@ def tell_decision(
             tell_model(ctx, f"{_RELAYED}: {words}")
         return
     steering, about = load_steering(ctx), call.identity.fingerprint
-    steering.drop_unplaced(about, "waiting")
+    was_waiting = bool(steering.about(about, "waiting"))
+    steering.retract(about, "waiting", "approved")
     if decision == "approve":
-        _tell_approval(ctx, call)
+        for approved in [call, *_approved_with(ctx, steering)]:
+            steering.retract(approved.identity.fingerprint, "waiting")
+            _tell_approval(ctx, approved)
         if words:
             tell_model(ctx, f"{_RELAYED}: {words}")
-    elif words or any(one.kind == "waiting" and one.call == about for one in steering.messages):
+    elif words or was_waiting:
         rejected = f"A reviewer rejected your call {_show(call)}. It was not run."
-        tell_model(ctx, f"{rejected} {_RELAYED}: {words}" if words else rejected, call=about)
+        tell_model(ctx, _with_words(rejected, words) if words else rejected, call=about)
     drop_if_empty(ctx, steering)
 
 
 def tell_waiting(ctx: RunContext, signal: Signal) -> None:
     """The turn has ended in the safe message, and the conversation goes on without the call."""
-    told = {one.call for one in load_steering(ctx).messages if one.kind == "waiting"}
     for call in signal.pending_calls:
-        if (about := call.identity.fingerprint) not in told:
+        if not load_steering(ctx).about(about := call.identity.fingerprint, "waiting"):
             text = (
                 f"Your call {_show(call)} is pending: it has not run, and waits for a reviewer's "
                 "approval. Do not make it again until you are told the decision. Meanwhile, help "
@@ -43,16 +48,28 @@ def tell_waiting(ctx: RunContext, signal: Signal) -> None:
 
 
 def not_run(tool: str, tell: str) -> str:
-    """The result of each call of a withheld turn."""
-    rejected = f"Not run. A reviewer rejected the call to {tool}, so nothing in this turn ran."
-    return f"{rejected} {_RELAYED}: {tell}"
+    """The result of each call of a withheld turn. After a compaction it stands alone."""
+    return _with_words(f"A reviewer rejected {tool}, so that turn's calls were not run.", tell)
+
+
+def _with_words(rejected: str, words: str) -> str:
+    return f"{rejected} {_RELAYED}: {words}\n{_GO_ON}"
+
+
+def _approved_with(ctx: RunContext, steering: Steering) -> list[BlockedCall]:
+    """The waiting calls that an approval for the rest of the run has covered too."""
+    gates = (one for one in ctx.run.open_signals if one.gate and ctx.run.lifted_gates)
+    signals = filter(None, (load_signal(ctx.txn, one.id) for one in gates))
+    approved = (c for one in signals for c in one.blocked_calls if c.status == "approved")
+    return [one for one in approved if steering.about(one.identity.fingerprint, "waiting")]
 
 
 def _tell_approval(ctx: RunContext, call: BlockedCall) -> None:
     about = call.identity.fingerprint
+    how = "exactly those arguments" if call.is_whole else "what is cut or redacted here in full"
     text = (
         f"A reviewer approved the call {_show(call)}. It has not run yet. Unless the user no "
-        "longer wants it, make that call now, with exactly those arguments."
+        f"longer wants it, make that call now, with {how}."
     )
     tell_model(ctx, text, "approved", about)
     if call.approved_arguments is not None:
