@@ -47,7 +47,7 @@ test-clients: dev
 # A real small model, served by llama.cpp. The first run downloads both.
 test-model: dev
 	PYTHON=$(PYTHON) scripts/install-model
-	$(BIN)/pytest -m real_model tests/real_model $(ARGS)
+	$(BIN)/pytest -s -m real_model tests/real_model $(ARGS)
 
 test-faults: dev
 	MAYDAY_FAULT_SECONDS=$${MAYDAY_FAULT_SECONDS:-120} $(BIN)/pytest -s tests/faults $(ARGS)
