@@ -6,7 +6,8 @@ from genai_prices.data import providers
 
 from proxy.config.policy import Price
 from proxy.core.conversation import Usage
-from proxy.metering.prices import Prices, listed_rates
+from proxy.metering.prices import Prices
+from proxy.metering.rates import listed_rates
 
 LOOPBACK = "http://127.0.0.1:9"  # only ever matched as text
 USAGES = [
@@ -31,7 +32,7 @@ def test_every_listed_model_costs_what_genai_prices_says():
     checked = tiered = 0
     for model in (model for provider in providers for model in provider.models):
         price = model.get_prices(datetime.now(UTC))
-        if rates := listed_rates(price):
+        if (rates := listed_rates(price)).tiers:
             checked += 1
             tiered += len(rates.tiers) > 1
             for usage in USAGES:
@@ -54,7 +55,7 @@ def test_every_listed_model_costs_what_genai_prices_says():
     ],
 )
 async def test_a_known_model_is_priced_behind_any_url(name, url, listed, provider):
-    rates = await Prices({}).rates(name, url)
+    rates = (await Prices({}).model(name, url)).rates()
     for usage in USAGES:
         dollars = genai_prices.calc_price(theirs(usage), listed, provider_id=provider).total_price
         assert abs(rates.cost(usage) - dollars * 10**9) < 1
@@ -62,7 +63,8 @@ async def test_a_known_model_is_priced_behind_any_url(name, url, listed, provide
 
 @pytest.mark.parametrize("name", ["our-own-model", "", "x" * 100_000, "whisper-1"], ids=len)
 async def test_a_model_without_a_token_price_is_not_free(name):
-    assert await Prices({}).rates(name, "https://api.openai.com") is None
+    amount = (await Prices({}).model(name, "https://api.openai.com")).amount(Usage(7, 2))
+    assert (amount.tokens, amount.nanos, amount.unpriced_tokens) == (9, 0, 9)
 
 
 async def test_overrides_come_first_and_a_name_beats_a_glob():
@@ -74,13 +76,13 @@ async def test_overrides_come_first_and_a_name_beats_a_glob():
         }
     )
     usage = Usage(100, 10, cache_read=40, cache_write=10)
-    assert (await prices.rates("gpt-4.1", LOOPBACK)).cost(usage) == 120_000
-    assert (await prices.rates("gpt-4o", LOOPBACK)).cost(usage) == 800_000
-    assert (await prices.rates("local/qwen", LOOPBACK)).cost(usage) == 0
+    assert (await prices.model("gpt-4.1", LOOPBACK)).amount(usage).nanos == 120_000
+    assert (await prices.model("gpt-4o", LOOPBACK)).amount(usage).nanos == 800_000
+    assert (await prices.model("local/qwen", LOOPBACK)).amount(usage).nanos == 0
 
 
 async def test_made_up_names_do_not_grow_the_cache():
     prices = Prices({"*": Price(input=1, output=1)})
     for number in range(3000):
-        await prices.rates(f"model-{number}", LOOPBACK)
+        await prices.model(f"model-{number}", LOOPBACK)
     assert len(prices._cache) <= 1024

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, field_validator
 
 from proxy.config.access_keys import HASHED
 from proxy.config.addresses import checked_listen, checked_store_url, checked_upstream_url
@@ -76,6 +76,14 @@ class Upstream(Block):
 class TenantRules(Rules):
     workflows: dict[str, Rules] = Field({}, description="Rules by `Mayday-Workflow` name.")
 
+    @field_validator("workflows")
+    @classmethod
+    def _share_the_tenants_days(cls, workflows: dict[str, Rules]) -> dict[str, Rules]:
+        for name, rules in workflows.items():
+            if "timezone" in rules.budgets.model_fields_set:
+                raise ValueError(f"`budgets.timezone` is the tenant's, so {name} can't set it")
+        return workflows
+
 
 class Defaults(TenantRules):
     allow_keyless: bool = Field(
@@ -97,6 +105,12 @@ class Price(Block):
     output: Rate = Field(description="Dollars per million output tokens.")
     cache_read: Rate | None = Field(None, description="For cached input. Default: `input`.")
     cache_write: Rate | None = Field(None, description="For caching input. Default: `input`.")
+    cache_write_1h: Rate | None = Field(
+        None, description="For caching input for an hour. Default: `cache_write`."
+    )
+    web_searches: Rate | None = Field(
+        None, description="Dollars per thousand searches. Default: 0."
+    )
 
 
 class Limits(Block):

@@ -2,8 +2,9 @@
 
 from functools import cached_property
 from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from proxy.config.base import Block, Trigger
 from proxy.config.gates import ApprovalRule, GateTriggers
@@ -14,6 +15,14 @@ Count = Annotated[int, Field(ge=0, le=10**15)]
 Amount = Annotated[float, Field(ge=0, le=10**6)]
 Seconds = Annotated[float, Field(ge=0, le=10**9)]
 WindowLimits = tuple[tuple[tuple[str, str, str], float], ...]  # by owner, period and dimension
+
+
+def _checked_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        raise ValueError("expected a time zone's IANA name, such as Europe/Berlin") from None
+    return name
 
 
 class Spend(Block):
@@ -33,10 +42,11 @@ class RunBudget(Spend):
 
 
 class Windows(Block):
-    minute: Spend | None = Field(None, description="For each calendar minute, in UTC.")
-    hour: Spend | None = Field(None, description="For each calendar hour, in UTC.")
-    day: Spend | None = Field(None, description="For each calendar day, in UTC.")
-    month: Spend | None = Field(None, description="For each calendar month, in UTC.")
+    minute: Spend | None = Field(None, description="For each calendar minute.")
+    hour: Spend | None = Field(None, description="For each calendar hour.")
+    day: Spend | None = Field(None, description="For each calendar day.")
+    week: Spend | None = Field(None, description="For each week, from Monday.")
+    month: Spend | None = Field(None, description="For each calendar month.")
 
 
 class ToolBudget(Block):
@@ -44,6 +54,7 @@ class ToolBudget(Block):
     minute: Count | None = Field(None, description="The tenant's calls in each calendar minute.")
     hour: Count | None = Field(None, description="The tenant's calls in each calendar hour.")
     day: Count | None = Field(None, description="The tenant's calls in each calendar day.")
+    week: Count | None = Field(None, description="The tenant's calls in each week, from Monday.")
     month: Count | None = Field(None, description="The tenant's calls in each calendar month.")
 
 
@@ -52,6 +63,11 @@ class Budgets(Block):
     tenant: Windows = Field(Windows(), description="For all of a tenant's runs.")
     user: Windows = Field(Windows(), description="For each `Mayday-User` of a tenant.")
     tools: dict[str, ToolBudget] = Field({}, description="Numbers of calls, by tool name or glob.")
+    timezone: Annotated[str, AfterValidator(_checked_zone)] | None = Field(
+        None,
+        description="Where a tenant's days, weeks and months begin, such as `Europe/Berlin`. "
+        "Default: UTC.",
+    )
     warn_at: float = Field(
         0.8, gt=0, le=1, description="The share of a budget that raises a signal."
     )

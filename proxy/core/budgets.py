@@ -1,10 +1,11 @@
 """What a run may spend, and the calendar windows that tenants, users and tools spend in."""
 
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from itertools import product
 from typing import Literal
+from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
@@ -15,7 +16,8 @@ from proxy.core.signal import Gauge
 
 NANOS = 10**9
 DEFAULT_OUTPUT = 4096
-PERIODS = ("minute", "hour", "day", "month")
+PERIODS = ("minute", "hour", "day", "week", "month")
+UNPRICED = "unpriced_tokens"  # counted for each day, like a dimension
 
 Dimension = Literal["tokens", "usd", "tool_calls"]
 DIMENSIONS: tuple[Dimension, ...] = ("tokens", "usd", "tool_calls")
@@ -24,6 +26,13 @@ DIMENSIONS: tuple[Dimension, ...] = ("tokens", "usd", "tool_calls")
 class Amount(Struct, frozen=True, array_like=True, gc=False):
     tokens: int = 0
     nanos: int = 0
+    unpriced_tokens: int = 0  # those of `tokens` that `nanos` leaves out
+    model: str = ""
+    parts: tuple["Amount", ...] = ()  # each of one model, where there are several
+
+    @property
+    def is_free(self) -> bool:
+        return not (self.nanos or self.unpriced_tokens)
 
     def of(self, dimension: str) -> int:
         return self.tokens if dimension == "tokens" else self.nanos
@@ -35,6 +44,7 @@ class Window(Struct, frozen=True, array_like=True, gc=False):
     limit: int | None  # dollars are in nanos
     ends_at: float
     label: str  # "the tenant's budget for the day"
+    is_day: bool = False
 
 
 def run_limits(run: Run, budgets: Budgets) -> Mapping[str, float]:
@@ -96,29 +106,30 @@ def window_quantity(value: int, dimension: str) -> str:
 
 def spending_windows(budgets: Budgets, user: str | None, now: float) -> tuple[Window, ...]:
     """Those with a limit, and always the tenant's day, which reports are made from."""
-    return _spending_windows(budgets.window_limits, user, int(now // 60))
+    return _spending_windows(budgets.window_limits, budgets.timezone, user, int(now // 60))
 
 
 @lru_cache(maxsize=1024)
-def _spending_windows(limits: WindowLimits, user: str | None, minute: int) -> tuple[Window, ...]:
+def _spending_windows(
+    limits: WindowLimits, zone: str | None, user: str | None, minute: int
+) -> tuple[Window, ...]:
     given = dict(limits)
     owners = {"tenant": "tenant"} | ({} if user is None else {"user": f"user:{digest(user)}"})
     windows = []
     for (owner, who), (period, stamp, ends_at), dimension in product(
-        owners.items(), _periods(minute), DIMENSIONS
+        owners.items(), _periods(minute, zone), DIMENSIONS
     ):
         limit = given.get((owner, period, dimension))
         if limit is not None or (owner, period) == ("tenant", "day"):
             most = None if limit is None else round(limit * (NANOS if dimension == "usd" else 1))
             label = f"the {owner}'s budget for the {period}"
-            windows.append(
-                Window(window_name(who, stamp, dimension), dimension, most, ends_at, label)
-            )
+            name = window_name(who, stamp, dimension)
+            windows.append(Window(name, dimension, most, ends_at, label, period == "day"))
     return tuple(windows)
 
 
 def tool_windows(budgets: Budgets, glob: str, now: float) -> Iterator[Window]:
-    for period, stamp, ends_at in periods(now):
+    for period, stamp, ends_at in periods(now, budgets.timezone):
         if (limit := getattr(budgets.tools[glob], period)) is not None:
             label = f"the budget of {glob} for the {period}"
             yield Window(f"tool:{glob}/{stamp}", "tool_calls", limit, ends_at, label)
@@ -128,18 +139,35 @@ def window_name(who: str, stamp: str, dimension: str) -> str:
     return f"{who}/{stamp}/{dimension}"
 
 
-def periods(now: float) -> tuple[tuple[str, str, float], ...]:
+def periods(now: float, zone: str | None = None) -> tuple[tuple[str, str, float], ...]:
     """Each period that `now` is in, with its stamp and its end."""
-    return _periods(int(now // 60))
+    return _periods(int(now // 60), zone)
 
 
-@lru_cache(maxsize=4)
-def _periods(minute: int) -> tuple[tuple[str, str, float], ...]:
-    start = datetime.fromtimestamp(minute * 60, UTC)
-    first = start.replace(day=1, hour=0, minute=0)
+def day_of(now: float, zone: str | None) -> str:
+    return periods(now, zone)[PERIODS.index("day")][1]
+
+
+def last_days(now: float, zone: str | None, count: int) -> list[str]:
+    """Oldest first, up to today."""
+    today = date.fromisoformat(day_of(now, zone))
+    return [str(today - timedelta(back)) for back in reversed(range(count))]
+
+
+@lru_cache(maxsize=256)
+def _periods(minute: int, zone: str | None) -> tuple[tuple[str, str, float], ...]:
+    now = datetime.fromtimestamp(minute * 60, ZoneInfo(zone) if zone else UTC)
+    today = now.date()
+    # The same hour comes twice on the night that clocks go back.
+    offset = f"{now:%z}" if now.utcoffset() else ""
+
+    def start_of(day: date) -> float:
+        return datetime.combine(day, time(), now.tzinfo).timestamp()
+
     return (
-        ("minute", f"{start:%Y-%m-%dT%H:%M}", (minute + 1) * 60),
-        ("hour", f"{start:%Y-%m-%dT%H}", (minute // 60 + 1) * 3600),
-        ("day", f"{start:%Y-%m-%d}", (minute // 1440 + 1) * 86400),
-        ("month", f"{start:%Y-%m}", (first + timedelta(days=32)).replace(day=1).timestamp()),
+        ("minute", f"{now:%Y-%m-%dT%H:%M}{offset}", (minute + 1) * 60),
+        ("hour", f"{now:%Y-%m-%dT%H}{offset}", (minute - now.minute + 60) * 60),
+        ("day", f"{now:%Y-%m-%d}", start_of(today + timedelta(1))),
+        ("week", f"{now:%G-W%V}", start_of(today + timedelta(7 - today.weekday()))),
+        ("month", f"{now:%Y-%m}", start_of((today.replace(day=1) + timedelta(32)).replace(day=1))),
     )

@@ -90,6 +90,15 @@ def window(tenant: str, name: str) -> str:
     return f"t/{tenant}/spent/{name}"
 
 
+@lru_cache(maxsize=256)
+def usage(tenant: str, month: str, *owner: str) -> str:
+    return window(tenant, f"usage/{month}/{digest(*owner)}")
+
+
+def unpriced_models(tenant: str) -> str:
+    return window(tenant, "unpriced")
+
+
 def window_signal(tenant: str, name: str) -> str:
     return f"t/{tenant}/warned/{name}"
 
@@ -145,5 +154,6 @@ def listed(kind: str, *within: str | None) -> str:
     unknown             the writes at a tenant's upstream whose outcome is unknown
     outage              the unresolved signals that an upstream's outage raised
     leases              a replica's
+    usage               all, a tenant's; by month
     """
     return "/".join([kind, *filter(None, within)])

@@ -3,11 +3,13 @@
 from msgspec import Struct
 
 from proxy.core import keys
-from proxy.core.budgets import Amount, Window
+from proxy.core.budgets import Amount, Window, day_of
 from proxy.core.context import RunContext
 from proxy.core.events import ModelCharged
+from proxy.core.model_spend import ModelSpend
 from proxy.core.spending import add_to
 from proxy.core.transaction import Transaction
+from proxy.core.usage_records import record_usage
 
 HEARTBEAT_SECONDS = 0.5
 SILENT_SECONDS = 4  # a replica that has not been heard for this long is dead
@@ -37,6 +39,10 @@ class Lease(Struct, omit_defaults=True):
     windows: list[Window] = []
     intent: WriteIntent | None = None
     charged: bool = False  # in full, for want of the real figure, which may still come
+    day: str = ""  # the tenant's, on which a model call was admitted
+    # Only on the shared run, which has neither.
+    user: str | None = None
+    workflow: str | None = None
 
 
 class Replica(Struct):
@@ -53,6 +59,14 @@ def remove_replica(txn: Transaction, dead: Replica) -> None:
     """Unless it has been heard from since."""
     if txn.load(keys.replica(dead.id), Replica) == dead:
         txn.put(keys.replica(dead.id), None)
+
+
+def model_lease(ctx: RunContext, lease_id: str, amount: Amount, windows: list[Window]) -> Lease:
+    run, day = ctx.run, day_of(ctx.now, ctx.rules.budgets.timezone)
+    lease = Lease(lease_id, run.tenant, run.id, amount, windows, day=day)
+    if run.is_shared:
+        lease.user, lease.workflow = ctx.user, ctx.workflow
+    return lease
 
 
 def open_lease(ctx: RunContext, lease: Lease) -> None:
@@ -76,7 +90,9 @@ def settle(ctx: RunContext, lease_id: str, spent: Amount | None) -> None:
     held, charged = (_NOTHING, lease.amount) if lease.charged else (lease.amount, _NOTHING)
     total = lease.amount if spent is None else spent
     owed = Amount(total.tokens - charged.tokens, total.nanos - charged.nanos)
-    run.charge(owed.tokens, owed.nanos)
+    if charges := _by_model(charged, -1) + _by_model(total, 1):
+        day = lease.day or day_of(ctx.now, ctx.rules.budgets.timezone)
+        record_usage(ctx, day, run.user or lease.user, run.workflow or lease.workflow, charges)
     run.reserve(-held.tokens, -held.nanos)
     for window in lease.windows:
         was_held = 0 if window.limit is None else held.of(window.dimension)
@@ -88,3 +104,11 @@ def settle(ctx: RunContext, lease_id: str, spent: Amount | None) -> None:
         ctx.txn.put(key, None)
     if owed.tokens > 0:
         ctx.txn.emit(ModelCharged(*ctx.subject, ctx.upstream, owed.tokens, owed.nanos))
+
+
+def _by_model(amount: Amount, sign: int) -> list[tuple[str, ModelSpend]]:
+    return [
+        (one.model, ModelSpend(sign * one.tokens, sign * one.nanos, sign * one.unpriced_tokens))
+        for one in amount.parts or (amount,)
+        if one.tokens or one.nanos
+    ]

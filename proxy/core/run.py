@@ -15,6 +15,7 @@ from proxy.core.caller import Caller
 from proxy.core.conversation import ModelRequest
 from proxy.core.gates import GateState
 from proxy.core.hashing import digest
+from proxy.core.model_spend import ModelSpend, add_spend
 from proxy.core.signal import Decision, Question, Signal
 from proxy.core.triggers import TriggerState, reset_after_resume
 
@@ -160,6 +161,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
 
     tokens: int = 0
     nanos: int = 0  # billionths of a dollar
+    unpriced_tokens: int = 0  # those of `tokens` that `nanos` leaves out
+    by_model: dict[str, ModelSpend] = {}  # without what an earlier release charged
     held_tokens: int = 0
     held_nanos: int = 0
     calls: CallCounts = field(default_factory=CallCounts)
@@ -243,9 +246,11 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         self.held_tokens = max(0, self.held_tokens + tokens)
         self.held_nanos = max(0, self.held_nanos + nanos)
 
-    def charge(self, tokens: int, nanos: int) -> None:
-        self.tokens += tokens
-        self.nanos += nanos
+    def charge(self, model: str, spend: ModelSpend) -> None:
+        self.tokens += spend.tokens
+        self.nanos += spend.nanos
+        self.unpriced_tokens += spend.unpriced_tokens
+        add_spend(self.by_model, model, spend)
 
     def count_calls(self, site: CallSite, calls: int, by_glob: dict[str, int]) -> None:
         self.calls = self.calls.plus(site, calls)

@@ -36,7 +36,7 @@ class UsualCost(Struct):
 
 
 def reserve(ctx: RunContext, amount: Amount, *, again: bool = False) -> list[Window]:
-    """Hold the amount in the run and in every window with a limit."""
+    """Hold the amount in the run and in every window with a limit. A free call needs no dollars."""
     run, rules, txn = ctx.run, ctx.rules, ctx.txn
     limits = budgets.run_limits(run, rules.budgets)
     if "seconds" in limits:
@@ -46,7 +46,7 @@ def reserve(ctx: RunContext, amount: Amount, *, again: bool = False) -> list[Win
         ("tokens", run.tokens, run.held_tokens, amount.tokens, 1),
         ("usd", run.nanos, run.held_nanos, amount.nanos, NANOS),
     ):
-        limit = limits.get(dimension)
+        limit = None if dimension == "usd" and amount.is_free else limits.get(dimension)
         if limit is None or used + held + needed <= round(limit * scale):
             continue
         if used + needed <= round(limit * scale):
@@ -73,7 +73,7 @@ def reserve(ctx: RunContext, amount: Amount, *, again: bool = False) -> list[Win
 
     run.reserve(amount.tokens, amount.nanos)
     for window in windows:
-        if window.limit is not None:
+        if window.limit is not None and not (window.dimension == "usd" and amount.is_free):
             add_to(ctx, window, held=amount.of(window.dimension), within_limit=True)
     return windows
 
@@ -131,7 +131,7 @@ def add_to(
     if not (used or held) and limit is None:
         return
     # A day's counts are what reports are made from. The others only have to outlast a call.
-    is_day = window.ends_at % 86400 == 0
+    is_day = window.is_day or window.ends_at % 86400 == 0  # as an earlier release tells
     expires_at = window.ends_at + (ctx.txn.kept_until - ctx.now if is_day else 86400)
     ctx.txn.add(keys.window(ctx.run.tenant, window.name), used, held, limit, expires_at)
     if used > 0 and window.limit is not None:

@@ -14,6 +14,7 @@ from proxy.core.signal import Decision
 from proxy.core.signals.endings import close_run
 from proxy.core.signals.notifications import Delivery, drop_tenant_from
 from proxy.core.transaction import Transaction
+from proxy.core.usage_records import UsageRecord, forget_names
 from proxy.guard.queries import Erased, known_tenants, scan
 from proxy.guard.runner import RuleRunner
 from proxy.guard.version_watcher import POLL_SECONDS
@@ -44,6 +45,9 @@ async def erase_tenant(
     await runner.transact(tenant, _delete, [*map(keys.shared_catalog, runner.policy.mcp_upstreams)])
     # Without its lease, a call in flight would stay reserved in the counters, and go uncharged.
     keep = [keys.window(tenant, ""), keys.lease(tenant, "")] if keep_spend else []
+    if keep_spend:
+        async for (_, key), _ in scan(runner, [keys.listed("usage", tenant)], UsageRecord):
+            await runner.transact(key, forget_names, key)
     # The purge comes last, since it also rewrites an SQLite file to drop what was deleted.
     others = await runner.store.purge(keys.prefix(tenant), keep)
     runner.warned_windows.clear()

@@ -40,8 +40,8 @@ from proxy.core.transaction import Need, Value
 from proxy.guard.reservation import Reservation
 from proxy.guard.run_lookup import run_of_model_call
 from proxy.guard.runner import RuleRunner
-from proxy.metering.estimates import amount_of, input_tokens, max_output, usage_of
-from proxy.metering.prices import Rates
+from proxy.metering.estimates import input_tokens, max_output, usage_of
+from proxy.metering.prices import PricedModel
 from proxy.store.protocol import StoreUnavailable
 from proxy.wire.format import Format
 from proxy.wire.history_editor import HistoryEditor
@@ -74,7 +74,8 @@ class ModelReservation(Reservation):
         self.hold_seconds = 0.0
         self._format = format
         self._is_prepared = False
-        self._rates: Rates | None = None
+        self._asked = ""  # the model that the upstream is asked for
+        self._priced = PricedModel("")
         self._watched: dict[str, int] = {}
 
     async def admit(self) -> None:
@@ -96,23 +97,27 @@ class ModelReservation(Reservation):
 
     def sending(self) -> None:
         """From here on the provider may bill the input, even if no reply ever comes."""
-        self.charge(Usage(self.call.max_usage.input))
+        self.charge(Usage(self.call.max_usage.input, units=self.call.max_usage.units))
 
     def charge(self, usage: Usage | None) -> None:
         """None is for a reply that can't be read, and may have used all that was reserved."""
-        self.call.spent = amount_of(usage, self._rates) if usage else None
+        self.call.spent = self._priced.amount(usage) if usage else None
+
+    async def record_usage(self, usage: Usage, model: str) -> None:
+        """`model` is the one that answered, where the reply names it."""
+        self.charge(Usage(usage.input, usage.output))  # should the look-up be cancelled
+        self.call.spent = await self._runner.prices.charge(usage, model, self._asked, self._url())
 
     async def record_reply(
         self, reply: ModelReply, recording: ReplyRecording | None = None
     ) -> None:
         """The reply, or as much of it as came."""
         self.call.reply, self.recording = reply, recording
-        if self.call.kind == "fetch":
-            await self._price(reply.model)
         if self.request.background and not reply.finished:
             self.charge(None)
         else:
-            self.charge(await usage_of(self._runner.tokens, reply, self.call.max_usage.input))
+            usage = await usage_of(self._runner.tokens, reply, self.call.max_usage.input)
+            await self.record_usage(usage, reply.model)
 
     async def record_error(
         self, outcome: Outcome, text: str, credentials: str, *, free: bool
@@ -177,9 +182,7 @@ class ModelReservation(Reservation):
         runner, call, request = self._runner, self.call, self.request
         call.is_inferred |= not (self._caller.run or self._caller.conversation)
         self._caller, stored = await run_of_model_call(runner, self._caller, call)
-        if call.kind == "metered":
-            call.max_usage = Usage(len(call.body) // 4)
-        elif call.kind == "generate":
+        if call.kind == "generate":
             sent = await input_tokens(runner.tokens, request)
             call.max_usage = Usage(sent + (stored.tokens if stored else 0), max_output(request))
             if stored:
@@ -250,7 +253,9 @@ class ModelReservation(Reservation):
         self._is_unjudged = True
 
     async def _price(self, model: str) -> None:
-        runner, call = self._runner, self.call
-        upstream = runner.policy.upstreams.get(self._upstream)
-        self._rates = rates = await runner.prices.rates(model, upstream.url if upstream else "")
-        call.max_nanos = {model: amount_of(call.max_usage, rates).nanos if rates else None}
+        self._asked, self._priced = model, await self._runner.prices.model(model, self._url())
+        self.call.max_amounts = {model: self._priced.most(self.call.max_usage)}
+
+    def _url(self) -> str:
+        upstream = self._runner.policy.upstreams.get(self._upstream)
+        return upstream.url if upstream else ""

@@ -11,9 +11,7 @@ import msgspec
 from proxy.core import keys
 from proxy.core.budgets import (
     NANOS,
-    PERIODS,
-    Dimension,
-    periods,
+    last_days,
     spending_windows,
     tool_windows,
     window_name,
@@ -21,7 +19,7 @@ from proxy.core.budgets import (
 from proxy.core.context import KnownTenant
 from proxy.core.errors import BadInput
 from proxy.core.model.stored_replies import StoredReply
-from proxy.core.recoveries import DAY, RecoveryEntry
+from proxy.core.recoveries import RecoveryEntry
 from proxy.core.run import OpenSignal, Run, ScopePauses
 from proxy.core.signal import Signal
 from proxy.core.transaction import Value, decode
@@ -174,14 +172,11 @@ class Spent(NamedTuple):
     limit: float | None
 
 
-async def spent_by_day(
-    runner: RuleRunner, tenant: str, dimension: Dimension, days: int
-) -> list[Spent]:
-    """Up to today, in UTC. Each has today's limit, since earlier ones aren't kept."""
-    now = runner.clock()
-    limit = getattr(runner.policy.rules_for(tenant).budgets.tenant.day, dimension, None)
-    stamps = [periods(now - ago * DAY)[PERIODS.index("day")][1] for ago in range(days)]
-    stamps.reverse()
+async def spent_by_day(runner: RuleRunner, tenant: str, dimension: str, days: int) -> list[Spent]:
+    """Up to the tenant's today. Each has today's limit, since earlier ones aren't kept."""
+    budgets = runner.policy.rules_for(tenant).budgets
+    limit = getattr(budgets.tenant.day, dimension, None)
+    stamps = last_days(runner.clock(), budgets.timezone, days)
     names = [window_name("tenant", stamp, dimension) for stamp in stamps]
     counts = await runner.store.counts([keys.window(tenant, name) for name in names])
     return [

@@ -1,10 +1,11 @@
-"""Tokens and dollars of a model call: the most before it, and what it came to after."""
+"""The tokens of a model call: the most before it, and what it came to after."""
 
 import asyncio
 
-from proxy.core.budgets import DEFAULT_OUTPUT, Amount
+from msgspec.structs import replace
+
+from proxy.core.budgets import DEFAULT_OUTPUT
 from proxy.core.conversation import Item, ModelReply, ModelRequest, PrefixTokenCount, Usage
-from proxy.metering.prices import Rates
 from proxy.metering.tokens import TokenCounter
 
 _BATCH_ITEMS = 1000  # items of a history; other requests get their turn between
@@ -40,15 +41,8 @@ async def usage_of(counter: TokenCounter, reply: ModelReply, sent: int) -> Usage
     reported = reply.usage
     if reported and reply.finished:
         return reported
-    made = await counter.count([reply.text, *(call.name + call.arguments for call in reply.calls)])
+    said = [reply.text, reply.other_text, *(call.name + call.arguments for call in reply.calls)]
+    made = await counter.count(said) + reply.media_tokens
     if reported is None:
         return Usage(sent, made)
-    made = max(made, reported.output)
-    return Usage(reported.input or sent, made, reported.cache_read, reported.cache_write)
-
-
-def amount_of(usage: Usage, rates: Rates | None) -> Amount:
-    # No real call comes near these, and the stores' counters must not overflow.
-    parts = usage.parts or (usage,)
-    tokens, nanos = sum(one.tokens for one in parts), sum(map(rates.cost, parts)) if rates else 0
-    return Amount(tokens if tokens < 10**12 else 10**12, nanos if nanos < 10**15 else 10**15)
+    return replace(reported, input=reported.input or sent, output=max(made, reported.output))

@@ -1,4 +1,4 @@
-"""What a model's tokens cost: the policy's `prices`, then the list bundled with genai-prices."""
+"""What a call costs: the policy's `prices`, then the reply's own word, then genai-prices' list."""
 
 from __future__ import annotations
 
@@ -7,160 +7,131 @@ import re
 import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from decimal import Decimal
-from functools import cache
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from proxy.config.policy import Price
+from proxy.core.budgets import Amount
 from proxy.core.conversation import Usage
 from proxy.core.globs import first_match
-from proxy.metering.malloc_trim import malloc_trim
+from proxy.core.redaction import redact_name
+from proxy.metering.rates import Rates, listed_rates, own_rates, providers
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, ModelPrice, Provider, TieredPrices
+    from genai_prices.types import ModelInfo
 
 _MAX_MODELS = 1024
+_MAX_TERMS = 16
 _MAX_NAME_LENGTH = 256
-# Rates are kept in 10^-15 dollars, so that the cheapest token is still a whole number.
-_UNITS_PER_NANO = 10**6
-_UNITS_PER_DOLLAR = 10**15
+# No real call comes near these, and the stores' counters must not overflow.
+_MAX_TOKENS = 10**12
+_MAX_NANOS = 10**15
+
+Terms = tuple[tuple[str, str], ...]
 
 
-class Tier(Struct, frozen=True):
-    """Rates a token, for all of a call whose input is over `above` tokens."""
+class PricedModel(Struct):
+    """A model with the policy's rates, or the list's, or none."""
 
-    above: int
-    input: int
-    output: int
-    cache_read: int
-    cache_write: int
+    name: str  # as reports show it
+    own: Rates | None = None
+    listed: ModelInfo | None = None
+    has_variants: bool = False
+    by_terms: dict[Terms, Rates] = {}
+    minute: int = 0  # some listed rates change with the date or the hour
 
+    def rates(self, terms: Terms = ()) -> Rates | None:
+        if self.listed is None:
+            return self.own
+        if self.minute != (minute := int(time.time() // 60)) or len(self.by_terms) > _MAX_TERMS:
+            self.by_terms, self.minute = {}, minute
+        terms = terms if self.has_variants else ()
+        if (rates := self.by_terms.get(terms)) is None:
+            price = self.listed.get_prices(datetime.now(UTC), dict(terms))
+            rates = self.by_terms[terms] = listed_rates(price)
+        return rates
 
-class Rates(Struct, frozen=True):
-    tiers: tuple[Tier, ...]  # highest first; the last one is the base
-    per_request: int = 0
+    def amount(self, usage: Usage) -> Amount:
+        rates, tokens = self.rates(usage.terms), min(usage.tokens, _MAX_TOKENS)
+        nanos = rates.cost(usage) if rates else None
+        if nanos is None:
+            return Amount(tokens, 0, tokens, self.name)
+        return Amount(tokens, min(nanos, _MAX_NANOS), 0, self.name)
 
-    def cost(self, usage: Usage) -> int:
-        """In nano-dollars, rounded up."""
-        for tier in self.tiers:
-            if usage.input > tier.above:
-                break
-        units = (
-            max(0, usage.input - usage.cache_read - usage.cache_write) * tier.input
-            + usage.cache_read * tier.cache_read
-            + usage.cache_write * tier.cache_write
-            + usage.output * tier.output
-            + (self.per_request if usage.tokens else 0)
-        )
-        return -(-units // _UNITS_PER_NANO)
-
-
-class _CachedRates(Struct):
-    """A model's rates. Some change with the date or the hour, so `dated` is asked each minute."""
-
-    rates: Rates | None
-    dated: ModelInfo | None = None
-    minute: int = 0
+    def most(self, usage: Usage) -> Amount:
+        """To reserve. Only a free model needs no dollars, and only it goes on without any."""
+        amount, rates = self.amount(usage), self.rates()
+        if rates is None or rates.is_free or amount.nanos:
+            return amount
+        return Amount(amount.tokens, 1, amount.unpriced_tokens, self.name)
 
 
 class Prices:
     def __init__(self, overrides: Mapping[str, Price]) -> None:
-        self._overrides = {
-            name.lower(): Rates((_tier(0, own.input, own.output, own.cache_read, own.cache_write),))
-            for name, own in overrides.items()
-        }
-        self._cache: dict[tuple[str, str], _CachedRates] = {}
+        self._overrides = {name.lower(): own for name, own in overrides.items()}
+        self._cache: dict[tuple[str, str, str], PricedModel] = {}
         self._looking_up = asyncio.Lock()  # a burst of first calls takes one thread, not all
 
-    async def rates(self, model: str, upstream_url: str) -> Rates | None:
-        """None for a model with no known price."""
-        if len(model) > _MAX_NAME_LENGTH:
-            return None
-        cached = self._cache.get((model, upstream_url)) or await self._load(model, upstream_url)
-        if cached.dated and cached.minute != (minute := int(time.time() // 60)):
-            cached.rates, cached.minute = _current_rates(cached.dated), minute
-        return cached.rates
+    async def model(self, name: str, url: str, asked: str = "") -> PricedModel:
+        """`asked` is what the request called it, which may be the only name with a price."""
+        key = (name[:_MAX_NAME_LENGTH], "" if asked == name else asked[:_MAX_NAME_LENGTH], url)
+        return self._cache.get(key) or await self._load(key)
 
-    async def _load(self, model: str, url: str) -> _CachedRates:
-        name = model.lower().removeprefix("models/")
-        names = (model.lower(), name)
-        own = next((n for n in names if n in self._overrides), first_match(self._overrides, names))
-        if own is not None:
-            return self._store(model, url, _CachedRates(self._overrides[own]))
+    async def charge(self, usage: Usage, answered: str, asked: str, url: str) -> Amount:
+        main = await self.model(answered or asked, url, asked)
+        if usage.stated_nanos is not None and main.own is None:
+            tokens = min(usage.tokens, _MAX_TOKENS)
+            return Amount(tokens, min(usage.stated_nanos, _MAX_NANOS), 0, main.name)
+        if not usage.parts:
+            return main.amount(usage)
+        parts = []
+        for part in usage.parts:
+            is_main = part.model in ("", answered, asked)
+            parts.append((main if is_main else await self.model(part.model, url)).amount(part))
+        return Amount(
+            sum(part.tokens for part in parts),
+            sum(part.nanos for part in parts),
+            sum(part.unpriced_tokens for part in parts),
+            main.name,
+            tuple(parts),
+        )
+
+    async def _load(self, key: tuple[str, str, str]) -> PricedModel:
         async with self._looking_up:
-            cached = self._cache.get((model, url))
-            return cached or self._store(model, url, await asyncio.to_thread(_look_up, name, url))
+            if (found := self._cache.get(key)) is None:
+                found = await asyncio.to_thread(self._look_up, *key)
+                if len(self._cache) >= _MAX_MODELS:
+                    del self._cache[next(iter(self._cache))]
+                self._cache[key] = found
+            return found
 
-    def _store(self, model: str, url: str, cached: _CachedRates) -> _CachedRates:
-        if len(self._cache) >= _MAX_MODELS:
-            del self._cache[next(iter(self._cache))]
-        self._cache[model, url] = cached
-        return cached
+    def _look_up(self, model: str, asked: str, url: str) -> PricedModel:
+        shown = redact_name(model.removeprefix("models/"), 100)
+        written = [name.lower() for name in (model, asked or model)]
+        names = [name.removeprefix("models/") for name in written]
+        spellings = list(zip(written, names, strict=True))
+        exact = (name for pair in spellings for name in pair if name in self._overrides)
+        globs = (first_match(self._overrides, pair) for pair in spellings)
+        if (own := next(exact, None) or next(filter(None, globs), None)) is not None:
+            return PricedModel(shown, own_rates(self._overrides[own]))
+        for name in names:
+            for spelling in (name, name.rpartition("/")[2]):  # openai/gpt-4o
+                if found := _find_model(spelling, url):
+                    return PricedModel(shown, None, *found)
+        return PricedModel(shown)
 
 
-def _look_up(name: str, url: str) -> _CachedRates:
-    model = _find_model(name, url) or _find_model(name.rpartition("/")[2], url)  # openai/gpt-4o
-    if model is None:
-        return _CachedRates(None)
-    return _CachedRates(_current_rates(model), model if isinstance(model.prices, list) else None)
-
-
-def _find_model(name: str, url: str) -> ModelInfo | None:
-    """The price at the provider that the URL names, else at the model's maker.
+def _find_model(name: str, url: str) -> tuple[ModelInfo, bool] | None:
+    """At the provider that the URL names, else at the model's maker; and whether tiers apply.
 
     The snapshot's own search is not used: it remembers every name it is asked for, without bound.
     """
-    providers = _providers()
-    hosts = [provider for provider in providers if re.match(provider.api_pattern, url)]
-    makers = [p for p in providers if p.model_match and p.model_match.is_match(name)]
-    found = (provider.find_model(name, all_providers=providers) for provider in hosts + makers)
-    return next(filter(None, found), None)
-
-
-@cache
-def _providers() -> list[Provider]:
-    from genai_prices.data import providers
-
-    malloc_trim()  # compiling the list, where it has no bytecode, takes far more
-    return providers
-
-
-def _current_rates(model: ModelInfo) -> Rates | None:
-    return listed_rates(model.get_prices(datetime.now(UTC)))
-
-
-def listed_rates(price: ModelPrice) -> Rates | None:
-    """None where the model is billed only by something else, such as hours of audio."""
-    rates = (price.input_mtok, price.output_mtok, price.cache_read_mtok, price.cache_write_mtok)
-    if any(vars(price).values()) and all(rate is None for rate in (*rates, price.requests_kcount)):
-        return None
-    starts = {0, *(tier.start for rate in rates for tier in getattr(rate, "tiers", ()))}
-    tiers = [
-        _tier(start, *(_above(rate, start) for rate in rates))
-        for start in sorted(starts, reverse=True)
-    ]
-    per_thousand = _above(price.requests_kcount, 0) or 0
-    return Rates(tuple(tiers), round(per_thousand * _UNITS_PER_DOLLAR / 1000))
-
-
-def _above(rate: Decimal | TieredPrices | None, start: int) -> Decimal | None:
-    if rate is None or isinstance(rate, Decimal):
-        return rate
-    return next((tier.price for tier in reversed(rate.tiers) if tier.start <= start), rate.base)
-
-
-def _tier(above: int, *dollars_per_million: Decimal | float | None) -> Tier:
-    fresh, output, read, write = (
-        None if rate is None else round(rate * (_UNITS_PER_DOLLAR // 10**6))
-        for rate in dollars_per_million
-    )
-    fresh = fresh or 0
-    return Tier(
-        above=above,
-        input=fresh,
-        output=output or 0,
-        cache_read=fresh if read is None else read,
-        cache_write=fresh if write is None else write,
-    )
+    known = list(providers().values())
+    hosts = [provider for provider in known if re.match(provider.api_pattern, url)]
+    makers = [p for p in known if p.model_match and p.model_match.is_match(name)]
+    for provider in hosts + makers:
+        if model := provider.find_model(name, all_providers=known):
+            # One that resells another's model has service tiers of its own.
+            return model, bool(model.price_variants) and any(model is m for m in provider.models)
+    return None

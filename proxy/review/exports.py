@@ -4,7 +4,6 @@ import csv
 import io
 import json
 from collections.abc import AsyncIterator
-from datetime import UTC, date, datetime, timedelta
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,7 +13,7 @@ from pydantic import Field
 from proxy.config.names import checked_tenant_name
 from proxy.core import keys
 from proxy.core.audit import AuditEntry
-from proxy.core.budgets import DIMENSIONS, NANOS, window_name
+from proxy.core.budgets import DIMENSIONS, NANOS, UNPRICED, last_days, window_name
 from proxy.core.errors import BadInput
 from proxy.core.problems import Refusal
 from proxy.core.redaction import excerpt
@@ -32,6 +31,7 @@ routes = Routes()
 _JSON_LINES = "application/x-ndjson"
 _CHUNK_BYTES = 64 * 1024
 _MAX_DAYS = 3660
+_COUNTED = (*DIMENSIONS, UNPRICED)
 # What a reviewer knew before deciding, less what only the decision filled in.
 _CASE_INPUT = (
     *("type", "trigger", "target", "severity", "tool", "reason", "goal", "blocked_step"),
@@ -48,7 +48,7 @@ class ExportQuery(Input):
 class UsageQuery(Input):
     tenant: Name | None = None
     days: int | None = Field(
-        None, ge=1, le=_MAX_DAYS, description="UTC days, today included. Default: all kept."
+        None, ge=1, le=_MAX_DAYS, description="Days, today included. Default: all kept."
     )
 
 
@@ -77,19 +77,19 @@ async def export_usage(req: ReviewerRequest) -> web.StreamResponse:
     req.access.require_all_routes()
     guard, query = req.guard, req.query(UsageQuery)
     tenants = req.access.tenant_scope(query.tenant)
-    today = datetime.fromtimestamp(guard.clock(), UTC).date()
     count = query.days or min(int(guard.policy.retention.days) + 2, _MAX_DAYS)
-    days = [today - timedelta(back) for back in reversed(range(count))]
 
     async def lines() -> AsyncIterator[str]:
-        yield _csv_row("tenant", "day", "tokens", "usd", "tool_calls")
+        yield csv_row("tenant", "day", *_COUNTED)
         for tenant in await queries.known_tenants(guard):
             if tenants is None or tenant in tenants:
+                zone = guard.policy.rules_for(tenant).budgets.timezone
+                days = last_days(guard.clock(), zone, count)
                 counts = iter(await guard.store.counts(_usage_keys(tenant, days)))
                 for day in days:
-                    tokens, nanos, calls = (next(counts).used for _ in DIMENSIONS)
+                    tokens, nanos, calls, unpriced = (next(counts).used for _ in _COUNTED)
                     if tokens or nanos or calls:
-                        yield _csv_row(tenant, str(day), tokens, nanos / NANOS, calls)
+                        yield csv_row(tenant, day, tokens, nanos / NANOS, calls, unpriced)
 
     return await _stream(req, lines(), "text/csv", "usage.csv")
 
@@ -179,12 +179,12 @@ def _eval_case(signal: Signal) -> dict[str, Any]:
     }
 
 
-def _usage_keys(tenant: str, days: list[date]) -> list[str]:
-    names = (window_name("tenant", str(day), what) for day in days for what in DIMENSIONS)
+def _usage_keys(tenant: str, days: list[str]) -> list[str]:
+    names = (window_name("tenant", day, what) for day in days for what in _COUNTED)
     return [keys.window(tenant, name) for name in names]
 
 
-def _csv_row(*cells: str | float) -> str:
+def csv_row(*cells: str | float) -> str:
     """A spreadsheet takes a cell for a formula unless it starts with a letter or a digit."""
     row = io.StringIO()
     csv.writer(row, quoting=csv.QUOTE_NONNUMERIC).writerow(

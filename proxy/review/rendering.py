@@ -12,6 +12,7 @@ from aiohttp import web
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from proxy.core.budgets import quantity
+from proxy.core.model_spend import price_line
 from proxy.core.signal import iso
 from proxy.review.edit_fields import edit_fields
 from proxy.review.wording import DONE, ago, clock_time, counted, duration, sentence, words
@@ -46,6 +47,7 @@ def _templates() -> Environment:
         diff_lines=_diff_lines,
         edit_fields=edit_fields,
         evidence_link=_evidence_link,
+        price_line=price_line,
         readable=partial(json.dumps, indent=2, ensure_ascii=False, default=str),
         segment=lambda name: quote(name, safe=""),
     )

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from msgspec.structs import asdict
 from pydantic import BaseModel, Field
 
 from proxy.core.budgets import NANOS, gauges, run_usage
@@ -19,6 +20,13 @@ class RunUsage(BaseModel):
     tool_calls: int
     usd: float
     seconds: float
+
+
+class ModelUsage(BaseModel):
+    model: str
+    tokens: int
+    usd: float
+    unpriced_tokens: int
 
 
 class Reserved(BaseModel):
@@ -48,6 +56,8 @@ class RunView(BaseModel):
     last_safe_state: str | None
     paused_by: list[str] = Field(description="The ids of the signals that pause it.")
     usage: RunUsage
+    unpriced_tokens: int = Field(description="Those that `usage.usd` leaves out.")
+    by_model: list[ModelUsage] = Field(description="The first 16 models, and then `(other)`.")
     reserved: Reserved
     reserved_usd: float
     limits: dict[str, float | None] = Field(description="Its budget, with what reviewers added.")
@@ -88,6 +98,11 @@ async def run_view(guard: Guard, standing: RunWithPauses) -> RunView:
             "last_safe_state": run.last_safe_state,
             "paused_by": [entry.id for entry in standing.pauses],
             "usage": run_usage(run, now),
+            "unpriced_tokens": run.unpriced_tokens,
+            "by_model": [
+                asdict(spend) | {"model": model, "usd": spend.nanos / NANOS}
+                for model, spend in run.by_model.items()
+            ],
             "reserved": {"tokens": run.held_tokens},
             "reserved_usd": run.held_nanos / NANOS,
             "limits": {name: gauge.limit for name, gauge in gauges(run, budgets, now).items()},

@@ -108,7 +108,7 @@ async def _pass_metered(ctx: RequestContext, *, is_unjudged: bool) -> web.Stream
     request = ModelRequest(document=None, model=await asyncio.to_thread(_model_in, content))
     target, limits = ctx.target, ctx.policy.limits
     body = await ctx.body()
-    call = ModelCall(request, target.name, "metered", content)
+    call = ModelCall(request, target.name, "metered", content, max_usage=Usage(len(content) // 4))
     call.models = await read_models(ctx, runs_model=True)
     reservation = ctx.guard.reserve_model(ctx.caller, call)
     named = ctx.policy.rules_for(ctx.caller.tenant, ctx.caller.workflow)

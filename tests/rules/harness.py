@@ -335,8 +335,10 @@ class ModelExchange:
         self.call = ModelCall(request, "openai", body=repr((model, agent.history)).encode())
         self.call.max_usage = Usage(reserves)
         self.call.recording, self.call.history = RecordedReply(b"", False), Places(request.history)
-        prices = dict.fromkeys(("large", "small"), reserves * NANOS_PER_TOKEN)
-        self.call.max_nanos = {model: None} | prices
+        self.call.max_amounts = {model: Amount(reserves, 0, reserves, model)} | {
+            name: Amount(reserves, reserves * rate, 0, name)
+            for name, rate in (("large", NANOS_PER_TOKEN), ("small", NANOS_PER_TOKEN), ("free", 0))
+        }
 
     def admit(self):
         admitted = self._apply_or_hold(admit_model_call)
@@ -345,7 +347,9 @@ class ModelExchange:
 
     def reply(self, *calls, text="", uses=10, text_shown=False):
         self.call.reply = ModelReply(text=text, calls=list(calls), usage=Usage(uses))
-        self.call.spent = Amount(uses, uses * NANOS_PER_TOKEN)
+        most = self.call.max_amounts[self.call.model or self.call.request.model]
+        nanos = uses * NANOS_PER_TOKEN if most.nanos else 0
+        self.call.spent = Amount(uses, nanos, uses if most.unpriced_tokens else 0, most.model)
         return self.judge(text_shown)
 
     def judge(self, text_shown=False):

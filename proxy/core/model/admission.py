@@ -8,7 +8,7 @@ from proxy.core.allow import check_allowed
 from proxy.core.budgets import Amount, counts_usd
 from proxy.core.context import RunContext
 from proxy.core.conversation import ModelRequest
-from proxy.core.leases import Lease, open_lease
+from proxy.core.leases import model_lease, open_lease
 from proxy.core.model.call import ModelCall
 from proxy.core.model.insertions import Insertion, insertion_tokens, note_resent, plan_insertions
 from proxy.core.model.kept_replies import TakenReply, find_keeping_run, take_kept_reply
@@ -55,28 +55,29 @@ def admit_model_call(ctx: RunContext, call: ModelCall) -> AdmittedModelCall:
     if generates and any(one.kind == "wait" for one in run.restrictions):
         check_retry_after(ctx, "The model call", call.identity())
     added = insertion_tokens(ctx) if is_steered else 0
-    amount = Amount(call.max_usage.tokens + added, _max_nanos(ctx, call))
+    amount = _max_amount(ctx, call, added)
     if pauses:
         _check_pause(ctx, call.request, pauses)
     windows = reserve(ctx, amount, again=call.is_held)
     if pauses:
         run.use_allowance(pauses, None)
-    open_lease(ctx, Lease(call.lease, run.tenant, run.id, amount, windows))
+    open_lease(ctx, model_lease(ctx, call.lease, amount, windows))
     run.mark_active(ctx.now)
     return AdmittedModelCall(keeps_text, plan_insertions(ctx, call) if is_steered else ())
 
 
-def _max_nanos(ctx: RunContext, call: ModelCall) -> int:
-    if (model := call.model or call.request.model) not in call.max_nanos:
+def _max_amount(ctx: RunContext, call: ModelCall, added: int) -> Amount:
+    if (model := call.model or call.request.model) not in call.max_amounts:
         raise NeedPrice(model)
-    nanos = call.max_nanos[model]
-    needs_price = nanos is None and call.kind == "generate" and ctx.enforcing
+    most = call.max_amounts[model]
+    needs_price = most.unpriced_tokens and call.kind == "generate" and ctx.enforcing
     if needs_price and ("usd" in ctx.run.caps or counts_usd(ctx.rules.budgets)):
         detail = (
             f"The model `{excerpt(model, 100)}` has no known price, and a `usd` budget applies."
         )
         raise ctx.refusal("unknown-price", f"{detail} Add it under `prices:` in the policy.")
-    return nanos or 0
+    unpriced = most.unpriced_tokens and most.unpriced_tokens + added
+    return Amount(most.tokens + added, most.nanos, unpriced, most.model)
 
 
 def _check_pause(ctx: RunContext, request: ModelRequest, pauses: list[OpenSignal]) -> None:

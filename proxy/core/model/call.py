@@ -40,7 +40,7 @@ class ModelCall:
     lease: str = field(default_factory=lambda: keys.new_id("op"))
     is_inferred: bool = False  # the request names no run
     max_usage: Usage = field(default_factory=Usage)
-    max_nanos: dict[str, int | None] = field(default_factory=dict)  # by model; None has no price
+    max_amounts: dict[str, Amount] = field(default_factory=dict)  # what that comes to, by model
     model: str | None = None  # to ask in place of the request's
     is_reserved: bool = False
     is_held: bool = False

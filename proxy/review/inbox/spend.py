@@ -5,7 +5,7 @@ from typing import Any
 from aiohttp import web
 
 from proxy.core import keys
-from proxy.core.budgets import Dimension
+from proxy.core.budgets import UNPRICED, Dimension
 from proxy.core.run import ScopePauses
 from proxy.guard import queries
 from proxy.review import actions
@@ -44,8 +44,13 @@ async def _card(req: ReviewerRequest, tenant: str, unit: Dimension | None) -> di
     in_dollars = getattr(limits.tenant.day, "usd", None) is not None
     unit = unit or ("usd" if in_dollars else "tokens")
     pauses = await req.guard.records.get(keys.scope_pauses(tenant)[0], ScopePauses)
+    unpriced = await queries.spent_by_day(req.guard, tenant, UNPRICED, DAYS)
+    last_seen = await req.guard.records.get(keys.unpriced_models(tenant), dict[str, str]) or {}
     return {
         "tenant": tenant,
+        "unpriced": {day.label: day.used for day in unpriced if day.used},
+        "unpriced_models": [name for name, day in last_seen.items() if day >= unpriced[0].label],
+        "timezone": limits.timezone or "UTC",
         "days": await queries.spent_by_day(req.guard, tenant, unit, DAYS),
         "windows": await queries.spent_against_limits(req.guard, tenant),
         "warn_at": limits.warn_at,
