@@ -16,6 +16,7 @@ from proxy.core.recovery_log import end_recovery
 from proxy.core.routes.lookups import LookupResult
 from proxy.core.spending import check_budget_warnings
 from proxy.core.tools.catalog import as_mcp_call
+from proxy.core.tools.expired_tokens import follows_expired_token
 from proxy.core.tools.late_answers import StoredResponse, late_answer_for
 from proxy.core.tools.reads import is_freed_by_read
 from proxy.core.tools.retry_checks import (
@@ -73,6 +74,7 @@ class Admitted(NamedTuple):
     effect: Effect
     late_answer: StoredResponse | None = None  # to give the agent, with nothing sent upstream
     used_approval: bool = False  # other than as a repeat of a write whose outcome is unknown
+    follows_expired_token: bool = False
 
 
 def admit_tool_call(
@@ -137,7 +139,7 @@ def _admit(ctx: RunContext, call: Call, intent: WriteIntent, lease: str, known: 
                 if one.identity in identities and one.route == "inspect":
                     end_recovery(ctx, one.entry, "stopped", _SENT_AGAIN)
         begin_write(ctx, write, lease, intent)
-    return Admitted(call, effect, None, used_approval)
+    return Admitted(call, effect, None, used_approval, follows_expired_token(ctx, call))
 
 
 def _load_writes(ctx: RunContext, identities: list[str], known: Known) -> list[WriteState]:

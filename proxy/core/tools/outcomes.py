@@ -17,6 +17,12 @@ from proxy.core.routes.lookups import LookupResult
 from proxy.core.run import OpenRecovery
 from proxy.core.signals.lifecycle import SignalDetails, raise_signal
 from proxy.core.tools.admission import Admitted, refund_approvals
+from proxy.core.tools.expired_tokens import (
+    REFRESH_STEP,
+    forget_expired_token,
+    is_expired_token,
+    note_expired_token,
+)
 from proxy.core.tools.reads import note_read
 from proxy.core.tools.retry_checks import note_lookup
 from proxy.core.tools.writes import finish_write, load_write, location_of, save_write, unknown_of
@@ -45,7 +51,15 @@ class ToolReply(Struct):
         is_open = self.outcome.route == "inspect" or self.outcome.same_key_only
         return self.admitted.effect == "write" and is_open
 
+    @property
+    def may_refresh_token(self) -> bool:
+        is_first = self.admitted.effect == "write" and not self.admitted.follows_expired_token
+        is_refused = self.outcome.route == "decide"
+        return is_first and is_refused and is_expired_token(self.outcome, self.text)
+
     def next_step(self, rules: Rules) -> str:
+        if self.may_refresh_token:
+            return REFRESH_STEP
         may_act = self.found == "present" or rules.inspect.release == "read"
         return (may_act and _AFTER_LOOKUP.get(self.found or "")) or next_step(self.outcome)
 
@@ -61,6 +75,7 @@ def record_tool_reply(ctx: RunContext, reply: ToolReply) -> RecoveryEntry | None
     entry = None
     if outcome.route == "ok":
         _record_success(ctx, intent, reply.admitted.effect)
+        forget_expired_token(ctx, call)
     else:
         entry = _record_failure(ctx, reply, details)
     if not reply.is_interim:
@@ -78,7 +93,7 @@ def record_tool_reply(ctx: RunContext, reply: ToolReply) -> RecoveryEntry | None
         observe(ctx, result, details, outcome)
     if reply.admitted.effect == "write":
         _record_write(ctx, reply, entry)
-    if outcome.unsent and reply.admitted.used_approval:
+    if (outcome.unsent or reply.may_refresh_token) and reply.admitted.used_approval:
         refund_approvals(ctx, call)
     return entry
 
@@ -114,7 +129,9 @@ def _record_failure(ctx: RunContext, reply: ToolReply, details: SignalDetails) -
         ctx.run.restrict(new)
         # A read that is refused may be one of several ways to the same thing.
         needs_person = new.kind == "decide" and (is_write or not new.cause) and not ctx.run.closed
-        if needs_person and (finding := decide_finding(ctx, call.tool, new)):
+        if reply.may_refresh_token:
+            note_expired_token(ctx, call)
+        elif needs_person and (finding := decide_finding(ctx, call.tool, new)):
             raise_signal(ctx, finding, details)
     return entry
 
