@@ -19,6 +19,7 @@ from proxy.cli.settings import Settings
 from proxy.cli.sockets import Sockets
 from proxy.cli.workers import HANDLED_SIGNALS, Workers
 from proxy.config.policy import Policy
+from proxy.core.reload_failure import ReloadFailure
 from proxy.store.protocol import StoreUnavailable, StoreUnusable
 
 MAX_OPEN_FILES = 65_536
@@ -103,26 +104,29 @@ async def _watch_policy(service: Service, reloader: Reloader, requested: asyncio
             await asyncio.wait_for(requested.wait(), WATCH_SECONDS)
         was_requested = requested.is_set()
         requested.clear()
-        if policy := await asyncio.to_thread(reloader.poll, was_requested):
-            _set_policy(service, policy)
+        if result := await asyncio.to_thread(reloader.poll, was_requested):
+            _apply_reload(service, result)
 
 
 async def _receive_policies(service: Service, parent: Connection) -> None:
     """A worker takes each new policy from its parent."""
     loop, sent = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(parent.fileno(), sent.set)
-    try:
-        while await sent.wait():
-            sent.clear()
-            if parent.poll():
-                _set_policy(service, parent.recv())
-    finally:
-        loop.remove_reader(parent.fileno())
+    while True:
+        loop.add_reader(parent.fileno(), sent.set)
+        try:
+            await sent.wait()
+        finally:
+            loop.remove_reader(parent.fileno())
+        sent.clear()
+        _apply_reload(service, await asyncio.to_thread(parent.recv))
 
 
-def _set_policy(service: Service, policy: Policy) -> None:
-    service.set_policy(policy)
-    log.info("Reloaded the policy")
+def _apply_reload(service: Service, result: Policy | ReloadFailure) -> None:
+    if isinstance(result, ReloadFailure):
+        service.guard.reload_failure = result
+    else:
+        service.set_policy(result)
+        log.info("Reloaded the policy")
 
 
 def _allow_more_open_files() -> None:

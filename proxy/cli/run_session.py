@@ -15,6 +15,7 @@ from proxy.cli.run_process import run_command
 from proxy.cli.service import Service
 from proxy.cli.settings import Settings
 from proxy.cli.sockets import ListenError
+from proxy.config.access_keys import key_digest, written_digest
 from proxy.config.policy import Policy
 from proxy.config.urls import local_url
 from proxy.core.budgets import quantity
@@ -42,7 +43,7 @@ class _RunClient:
         self.id = new_id("run")
         self.url = f"{url}{f'/t/{quote(tenant)}' if tenant else ''}/r/{self.id}"
         entry = policy.tenant(tenant or "default")
-        self._headers = {"Mayday-Key": entry.keys[0]} if entry and entry.keys else {}
+        self._headers = {"Mayday-Key": _key_among(entry.keys)} if entry and entry.keys else {}
         self._http = http
 
     async def request(self, method: str, path: str, body: JsonObject | None = None) -> JsonObject:
@@ -55,6 +56,15 @@ class _RunClient:
         if reply.status != 200:
             raise RunError(f"Mayday refused the run: {view.get('detail')}")
         return view
+
+
+def _key_among(written: list[str]) -> str:
+    """If the policy has only hashes, the key is in the environment, for the command to send."""
+    digests = set(map(written_digest, written))
+    for key in (*written, *os.environ.values()):
+        if key_digest(key) in digests:
+            return key.strip()
+    raise RunError("The policy has only a hash of the tenant's key. Put the key in MAYDAY_KEY.")
 
 
 async def supervise(

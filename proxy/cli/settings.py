@@ -1,5 +1,6 @@
 """The policy that a server runs: its file, with the command line's options over it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,13 +21,13 @@ class Settings:
     only: Side | None = None
     loaded: dict[Path, bytes | None] = field(default_factory=dict, init=False, repr=False)
 
-    def load(self) -> Policy:
+    def load(self, read: Callable[[Path | None], Policy] = load_policy) -> Policy:
         """Raises PolicyError."""
         # Taken before the files are parsed, so that an edit in between is noticed next time.
         before = {file: _content(file) for file in (*self.loaded, self.path) if file}
         files: list[Path] = []
         try:
-            policy = load_policy(self.path)
+            policy = read(self.path)
             files = policy.files
         except PolicyError as error:
             files = list(error.files)

@@ -57,10 +57,10 @@ class Workers:
 
     def _reload(self) -> None:
         requested, self._reload_requested = self._reload_requested, False
-        if policy := self._reloader.poll(requested):
+        if result := self._reloader.poll(requested):
             for pipe in self._pipes.values():
                 with suppress(OSError):  # it has died, and its successor starts with this policy
-                    pipe.send(policy)
+                    pipe.send(result)
 
     def _start(self, number: int) -> bool:
         ours, theirs = self._context.Pipe()
@@ -76,6 +76,8 @@ class Workers:
             self._running[number], self._pipes[number] = process, ours
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED_SIGNALS)
+        if self._reloader.failure:
+            ours.send(self._reloader.failure)
         with theirs:
             return ours in wait([ours, process.sentinel])
 

@@ -51,6 +51,13 @@ def checked_upstream_url(url: str) -> str:
     return url
 
 
+def checked_trace_url(url: str) -> str:
+    parts = _split_url(url)
+    if parts.scheme not in ("http", "https") or "@" in parts.netloc or "{trace_id}" not in url:
+        raise ValueError("expected an http:// or https:// URL with {trace_id} in it, and no user")
+    return url
+
+
 def checked_store_url(url: str) -> str:
     if url.startswith("sqlite:///") and url != "sqlite:///":
         return url

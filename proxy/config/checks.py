@@ -35,6 +35,7 @@ TRIGGERS = (
     "question",
     "manual",
     "allow",
+    "outage",
 )
 
 Errors = Iterator[tuple[KeyPath, str]]

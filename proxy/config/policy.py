@@ -10,7 +10,12 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from pydantic import AfterValidator, Field, field_validator
 
 from proxy.config.access_keys import HASHED
-from proxy.config.addresses import checked_listen, checked_store_url, checked_upstream_url
+from proxy.config.addresses import (
+    checked_listen,
+    checked_store_url,
+    checked_trace_url,
+    checked_upstream_url,
+)
 from proxy.config.base import Block, walk
 from proxy.config.contracts import Contract
 from proxy.config.errors import KeyPath
@@ -193,6 +198,9 @@ class Policy(ReviewSettings):
         {},
         description='Each tenant takes every key of `defaults`, and `keys` and `plan`. "*" '
         "stands for any other name.",
+    )
+    trace_url: Annotated[str, AfterValidator(checked_trace_url)] | None = Field(
+        None, description="A URL with `{trace_id}` in it, which links a signal to its trace."
     )
     limits: Limits = Field(Limits(), description="Sizes and counts past which Mayday refuses.")
     retention: Retention = Field(Retention(), description="How long records are kept.")

@@ -141,6 +141,10 @@ def shared_catalog(upstream: str) -> str:
     return f"catalog/{upstream}"
 
 
+def outage(upstream: str) -> str:
+    return f"upstream/{upstream}/outage"
+
+
 def replica(replica_id: str) -> str:
     return f"replica/{replica_id}"
 

@@ -7,6 +7,7 @@ from proxy.core.budgets import Amount, Window, day_of
 from proxy.core.context import RunContext
 from proxy.core.events import ModelCharged
 from proxy.core.model_spend import ModelSpend
+from proxy.core.reload_failure import ReloadFailure
 from proxy.core.spending import add_to
 from proxy.core.transaction import Transaction
 from proxy.core.usage_records import record_usage
@@ -48,11 +49,13 @@ class Lease(Struct, omit_defaults=True):
 class Replica(Struct):
     id: str
     alive_until: float
+    reload_failure: ReloadFailure | None = None
 
 
-def heartbeat(txn: Transaction) -> None:
+def heartbeat(txn: Transaction, reload_failure: ReloadFailure | None = None) -> None:
     until = txn.now + SILENT_SECONDS
-    txn.put(keys.replica(txn.replica), Replica(txn.replica, until), None, {keys.REPLICAS: until})
+    replica = Replica(txn.replica, until, reload_failure)
+    txn.put(keys.replica(txn.replica), replica, None, {keys.REPLICAS: until})
 
 
 def remove_replica(txn: Transaction, dead: Replica) -> None:

@@ -81,6 +81,8 @@ class Signal(Struct, kw_only=True):
     tenant_id: str
     user_id: str | None = None
     workflow_name: str | None = None
+    trace_id: str | None = None  # of the request that raised it
+    trace_url: str | None = None
     type: SignalType
     trigger: str
     target: str

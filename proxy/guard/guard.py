@@ -17,6 +17,7 @@ from proxy.core.context import RunContext
 from proxy.core.decisions import DecisionRequest, decide
 from proxy.core.model.call import ModelCall
 from proxy.core.problems import Refusal, mayday_headers
+from proxy.core.reload_failure import ReloadFailure
 from proxy.core.routes.lookups import LookupResult
 from proxy.core.run import SHARED
 from proxy.core.signal import Signal
@@ -28,7 +29,7 @@ from proxy.guard.erasure import erase_tenant, forget_idle_tenants
 from proxy.guard.model_reservation import ModelReservation
 from proxy.guard.outages import Outages
 from proxy.guard.queries import Erased
-from proxy.guard.replicas import deregister, start_heartbeat
+from proxy.guard.replicas import deregister, reload_failures, start_heartbeat
 from proxy.guard.run_lookup import named_run, run_of_tool_call
 from proxy.guard.runner import RuleRunner
 from proxy.guard.tool_reservation import ToolReservation
@@ -56,6 +57,7 @@ class Guard(RuleRunner):
         await start_heartbeat(self)
         self.tasks.every(POLL_SECONDS, self.changes.poll)
         self.tasks.every(0.5, self._end_overdue_signals)
+        self.tasks.every(1, outages.report)
         self.tasks.every(1, outages.resolve_past_ones)
         self.tasks.every(2, self.totals.flush)
         self.tasks.every(_SWEEP_SECONDS, self._sweep)
@@ -148,6 +150,9 @@ class Guard(RuleRunner):
 
     async def erase(self, tenant: str, by: str, *, force: bool, keep_spend: bool) -> Erased:
         return await erase_tenant(self, tenant, by, force=force, keep_spend=keep_spend)
+
+    async def reload_failures(self) -> list[ReloadFailure]:
+        return await reload_failures(self)
 
     async def transact_page(
         self, name: str, rule: Callable[[Transaction, list[str]], Value]

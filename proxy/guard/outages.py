@@ -1,12 +1,14 @@
-"""Resolving an outage's signals once its upstream answers again, where the policy says to."""
+"""Watching upstreams' replies, to report an outage and to resolve its signals once it is over."""
 
 from contextlib import suppress
 
 from proxy.core import keys
 from proxy.core.events import Event, UpstreamReplied
+from proxy.core.hashing import digest
 from proxy.core.problems import Refusal
 from proxy.core.signal import Signal
 from proxy.core.signals.endings import RECOVERED, resume_after_outage
+from proxy.core.signals.outages import MAX_RUNS, Outage, record_answer, record_failures
 from proxy.guard.queries import latest_of_run, scan
 from proxy.guard.runner import RuleRunner
 
@@ -20,13 +22,36 @@ class Outages:
     def __init__(self, runner: RuleRunner) -> None:
         self._runner = runner
         self._answered: dict[str, float] = {}  # when each upstream last worked
+        # Of model upstreams, and not yet stored: the last answer, and the runs that failed since.
+        self._last_answers: dict[str, float] = {}
+        self._failures: dict[str, dict[str, float]] = {}
 
     def observe(self, event: Event) -> None:
-        if isinstance(event, UpstreamReplied) and event.upstream:
-            if event.outage:
-                self._answered.pop(event.upstream, None)
-            elif event.route == "ok":
-                self._answered[event.upstream] = event.at
+        if not (isinstance(event, UpstreamReplied) and (name := event.upstream)):
+            return
+        upstream = self._runner.policy.upstreams.get(name)
+        is_model = upstream and upstream.kind == "model"  # a failing tool has triggers of its own
+        if event.outage:
+            self._answered.pop(name, None)
+            if is_model and len(runs := self._failures.setdefault(name, {})) < MAX_RUNS:
+                runs[digest(event.tenant_id, event.run_id or "")] = event.at
+        elif event.route == "ok":
+            self._answered[name] = event.at
+            if is_model:
+                self._last_answers[name] = event.at
+                self._failures.pop(name, None)
+
+    async def report(self) -> None:
+        """Apart from the calls' own commits, so that the runs of one outage never contend."""
+        runner = self._runner
+        for name in list(self._last_answers):
+            at = self._last_answers.pop(name)
+            outage = await runner.records.get(keys.outage(name), Outage)
+            if outage and outage.runs:
+                await runner.transact(keys.outage(name), record_answer, name, at)
+        for name in list(self._failures):
+            if name not in self._last_answers and (runs := self._failures.pop(name, None)):
+                await runner.transact(keys.outage(name), record_failures, name, runs)
 
     async def resolve_past_ones(self) -> None:
         if not self._runner.policy.resumes_after_outages:
@@ -36,7 +61,7 @@ class Outages:
             async for _, signal in scan(self._runner, lists, Signal):
                 if signal.created_at >= self._answered.get(upstream, 0):
                     break
-                if await self._may_end(signal):
+                if signal.run_id and await self._may_end(signal):
                     with suppress(Refusal):  # it was deleted meanwhile
                         await self._runner.on_signal(signal.id, resume_after_outage)
             if self._answered.get(upstream) == at:

@@ -15,6 +15,7 @@ from proxy.core.leases import (
     remove_replica,
     settle,
 )
+from proxy.core.reload_failure import ReloadFailure
 from proxy.core.tools.writes import mark_unknown
 from proxy.core.transaction import decode
 from proxy.guard.queries import scan
@@ -31,7 +32,7 @@ async def start_heartbeat(runner: RuleRunner) -> None:
     generation = runner.store.generation
 
     async def send_heartbeat() -> None:
-        await runner.transact(runner.replica, heartbeat)
+        await runner.transact(runner.replica, heartbeat, runner.reload_failure)
 
     async def reap() -> None:
         nonlocal generation
@@ -61,11 +62,19 @@ async def wait_or_reap(runner: RuleRunner, replica_id: str) -> None:
     first = replica = await runner.records.get(key, Replica)
     while replica and replica == first and not runner.liveness.is_dead(replica):
         if not runner.liveness.is_beating:  # this raises if the store takes nobody's heartbeat
-            await runner.transact(runner.replica, heartbeat)
+            await runner.transact(runner.replica, heartbeat, runner.reload_failure)
         await asyncio.sleep(0.05)
         replica = await runner.records.get(key, Replica)
     if replica is None or replica == first:
         await _reap(runner, replica or Replica(replica_id, 0))
+
+
+async def reload_failures(runner: RuleRunner) -> list[ReloadFailure]:
+    """Of all processes that share the store, as their heartbeats say. Each is given once."""
+    found = [runner.reload_failure]
+    with suppress(StoreUnavailable):
+        found += [one.reload_failure for one in await _others(runner, _PAGE_SIZE)]
+    return list(dict.fromkeys(filter(None, found)))
 
 
 async def deregister(runner: RuleRunner) -> None:

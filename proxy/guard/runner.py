@@ -21,6 +21,7 @@ from proxy.core.decisions import no_such_signal
 from proxy.core.events import Event
 from proxy.core.problems import Refusal
 from proxy.core.redaction import remember_secrets
+from proxy.core.reload_failure import ReloadFailure
 from proxy.core.run import SHARED
 from proxy.core.signal import Signal
 from proxy.core.signals.lifecycle import load_signal
@@ -79,6 +80,7 @@ class RuleRunner:
         """Calls that begin from now on follow this policy."""
         remember_secrets(policy.secrets())
         self.policy = policy
+        self.reload_failure: ReloadFailure | None = None
         self.prices = Prices(policy.prices)
 
     def emit(self, event: Event) -> None:

@@ -14,10 +14,12 @@ PROBES = ("/healthz", "/readyz")
 async def probe(
     guard: Guard, path: str, *, draining: bool, needs_commits: bool = True
 ) -> web.Response:
-    """A probe needs no key and takes any `Host`, so it tells nothing of the policy."""
+    """A probe needs no key and takes any `Host`, so it names no tenant or reviewer."""
     if path == "/healthz":
         tokenizer = {"tokenizer": guard.tokens.status, "tokenizer_detail": guard.tokens.detail}
-        return web.json_response({"status": "ok", **tokenizer})
+        failure = guard.reload_failure
+        reload = {"reload_error": failure.public_cause} if failure else {}
+        return web.json_response({"status": "ok", **tokenizer, **reload})
     if draining:
         return web.json_response({"status": "stopping"}, status=503)
     try:

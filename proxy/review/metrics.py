@@ -41,6 +41,7 @@ _GAUGES = {
 class _Snapshot:
     totals: dict[Series, float]
     sizes: dict[str, int]
+    reload_errors: list[str]
 
     def collect(self) -> Iterator["Metric"]:
         from prometheus_client import core
@@ -61,6 +62,11 @@ class _Snapshot:
         )
         for name, (meaning, _) in _GAUGES.items():
             yield core.GaugeMetricFamily(f"mayday_{name}", meaning, self.sizes[name])
+        meaning = "1 for each cause for which a process is still on an earlier policy."
+        failed = core.GaugeMetricFamily("mayday_policy_reload_failed", meaning, labels=["cause"])
+        for cause in self.reload_errors or [""]:
+            failed.add_metric([cause], bool(cause))
+        yield failed
 
 
 @routes.api("GET", "/metrics", media_type="text/plain")
@@ -74,6 +80,7 @@ async def metrics(req: ReviewerRequest) -> web.Response:
         name: sum([await guard.store.size(each) for each in lists])
         for name, (_, lists) in _GAUGES.items()
     }
-    body = generate_latest(_Snapshot(await guard.totals.read(), sizes))
+    errors = [failure.cause for failure in await guard.reload_failures()]
+    body = generate_latest(_Snapshot(await guard.totals.read(), sizes, errors))
     content_type = "text/plain; version=0.0.4; charset=utf-8"
     return web.Response(body=body, headers={"Content-Type": content_type})

@@ -1,6 +1,6 @@
 """How a route of the reviewers' listener is declared, and what its handler is given."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from proxy.core.decisions import trimmed
 from proxy.core.errors import BadInput
+from proxy.core.reload_failure import ReloadFailure
 from proxy.core.validation import Model, validate
 from proxy.guard import Guard
 from proxy.review.access import Access
@@ -34,6 +35,7 @@ class ReviewerRequest:
     access: Access
     csrf: str  # for a page's forms
     nav: Mapping[str, str]  # paths by label
+    reload_failures: Sequence[ReloadFailure] = ()  # for a page
 
     def __getitem__(self, name: str) -> str:
         """A path parameter."""

@@ -100,7 +100,8 @@ class ReviewService:
             if route.is_page and refusal.kind == "unauthorized":
                 return sign_in_page(request.raw_path if route.method == "GET" else "/")
             raise
-        authenticated = ReviewerRequest(request, self._guard, access, csrf, self._nav)
+        failures = await self._guard.reload_failures() if route.is_page else []
+        authenticated = ReviewerRequest(request, self._guard, access, csrf, self._nav, failures)
         try:
             return to_response(await route.handler(authenticated))
         except Exception as error:

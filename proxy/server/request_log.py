@@ -1,14 +1,12 @@
 """One log entry for each request that did not simply work, and at `debug` for all."""
 
 import logging
-import re
 
 from aiohttp import web
 
 from proxy.core.problems import Refusal
 from proxy.server.request_context import RequestContext
-
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+from proxy.wire.trace_context import trace_id_in
 
 log = logging.getLogger(__name__)
 
@@ -25,12 +23,11 @@ def log_request(
     level = logging.DEBUG if route in (None, "ok") and not signal_id else logging.INFO
     if not log.isEnabledFor(level):
         return
-    trace = _TRACEPARENT.match(request.headers.get("traceparent", ""))
     extra = {
         "tenant": ctx and ctx.caller.tenant,
         "run_id": fields.get("Mayday-Run") or (ctx and ctx.caller.run),
         "signal_id": signal_id,
-        "trace_id": trace and trace[1],
+        "trace_id": trace_id_in(request.headers.get("traceparent")),
         "upstream": ctx and ctx.upstream and ctx.upstream.name,
         "status": response.status,
         "route": route,

@@ -13,6 +13,7 @@ from proxy.core.errors import BadInput
 from proxy.core.hashing import digest
 from proxy.core.problems import Refusal
 from proxy.server.paths import MAX_ID_LENGTH, Address, checked_id
+from proxy.wire.trace_context import baggage_members, trace_id_in
 
 
 def _names(*names: str) -> tuple[istr, ...]:
@@ -22,6 +23,7 @@ def _names(*names: str) -> tuple[istr, ...]:
 _KEY, _TENANT, _RUN, _USER, _WORKFLOW, _QUEUED_AT = _names(
     *(f"Mayday-{name}" for name in ("Key", "Tenant", "Run", "User", "Workflow", "Queued-At"))
 )
+_BAGGAGE, _TRACEPARENT = _names("baggage", "traceparent")
 _API_KEYS = _names("Authorization", "x-api-key", "x-goog-api-key", "api-key")
 _CONVERSATIONS = _names(
     "x-claude-code-session-id",
@@ -60,17 +62,19 @@ class Tenants:
             if "key=" in query:
                 query = self._take_from_query(query, owners)
         named = address.tenant or _id(given, _TENANT)
-        run = address.run or _id(given, _RUN)
+        baggage = baggage_members(given.getall(_BAGGAGE), "mayday.") if _BAGGAGE in given else {}
+        run = address.run or _id(given, _RUN) or _member(baggage, "mayday.run")
         if run and not run.isascii():
             raise BadInput("A run id must be ASCII, since replies carry it in Mayday-Run.")
         caller = Caller(
             tenant=self._tenant(named, set(owners.values())),
             run=run,
-            user=_id(given, _USER),
-            workflow=_id(given, _WORKFLOW),
+            user=_id(given, _USER) or _member(baggage, "mayday.user"),
+            workflow=_id(given, _WORKFLOW) or _member(baggage, "mayday.workflow"),
             queued_at=_parse_time(given[_QUEUED_AT]) if given.get(_QUEUED_AT) else None,
             conversation=_clients_id(given, _CONVERSATIONS),
             parent=_clients_id(given, _PARENTS),
+            trace_id=trace_id_in(given.get(_TRACEPARENT)),
         )
         return caller, query, list(owners)
 
@@ -124,6 +128,11 @@ class Tenants:
 def _id(given: Fields, name: istr) -> str | None:
     value = given.get(name)
     return checked_id(value, f"{name} header") if value else None
+
+
+def _member(baggage: dict[str, str], name: str) -> str | None:
+    value = baggage.get(name)
+    return checked_id(value, f"baggage member {name}") if value else None
 
 
 def _clients_id(given: Fields, names: tuple[istr, ...]) -> str | None:

@@ -117,6 +117,9 @@ def new_run_signal(ctx: RunContext, finding: Finding, details: SignalDetails) ->
     signal = new_signal(finding, details, ctx.run.tenant, ctx.rules, ctx.now)
     signal.run_id, signal.user_id, signal.workflow_name = ctx.run.id, ctx.user, ctx.workflow
     signal.upstream, signal.goal = ctx.upstream, ctx.run.goal
+    signal.trace_id = ctx.caller.trace_id
+    if signal.trace_id and (template := ctx.txn.policy.trace_url):
+        signal.trace_url = template.replace("{trace_id}", signal.trace_id)
     _describe(ctx, signal, finding, details)
     return signal
 

@@ -1,0 +1,33 @@
+"""Why a process still follows an earlier policy than the one in its file."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from proxy.config.errors import Issue, SourceLocation
+from proxy.core.redaction import excerpt
+
+_NAMED = re.compile(r"(?<=tenant |viewer |ged for|oken of)( ?)`.*?`")
+_MAX_SHOWN = 5
+
+
+class ReloadFailure(Struct, frozen=True):
+    cause: str
+    public_cause: str  # with no tenant's or reviewer's name
+
+
+def reload_failure_of(problems: Sequence[Issue]) -> ReloadFailure:
+    shown, more = problems[:_MAX_SHOWN], len(problems) - _MAX_SHOWN
+    rest = f"; and {more:,} more" if more > 0 else ""
+    causes = ("; ".join(map(str, each)) for each in (shown, map(_without_names, shown)))
+    return ReloadFailure(*(excerpt(cause, 1000) + rest for cause in causes))
+
+
+def _without_names(problem: Issue) -> Issue:
+    path = tuple(
+        "…" if before in ("tenants", "reviewers") else key
+        for before, key in zip(("", *problem.path), problem.path, strict=False)
+    )
+    location = SourceLocation(problem.location.file.rpartition("/")[2], problem.location.line)
+    return Issue(location, _NAMED.sub(r"\1…", problem.cause), path)
