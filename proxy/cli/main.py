@@ -4,7 +4,19 @@ from typing import Annotated
 
 import typer
 
-from proxy.cli import audit, classify, demo, insights, policy, replay, run, serve, signals, store
+from proxy.cli import (
+    audit,
+    cases,
+    classify,
+    demo,
+    insights,
+    policy,
+    replay,
+    run,
+    serve,
+    signals,
+    store,
+)
 
 app = typer.Typer(
     help="Pause a stuck AI agent, block its writes, and ask a person.",
@@ -20,6 +32,7 @@ app.command(context_settings=run.SETTINGS)(run.run)
 app.command()(demo.demo)
 app.command()(policy.init)
 app.command()(policy.check)
+app.command("test")(cases.run_cases)
 app.command()(policy.new_key)
 app.command()(policy.schema)
 for command in signals.COMMANDS:

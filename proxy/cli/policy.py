@@ -1,14 +1,16 @@
 """Commands that make and check a policy file."""
 
 import json
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from proxy.cli.common import DEFAULT_POLICY, fail, load, printable
+from proxy.cli.common import DEFAULT_POLICY, fail, printable
 
+_MAX_LISTED = 50
 _PACKAGE = Path(__file__).resolve().parent.parent
 
 
@@ -46,12 +48,30 @@ def check(
     file: Annotated[
         Path, typer.Argument(envvar="MAYDAY_POLICY", help="The policy file.")
     ] = DEFAULT_POLICY,
+    no_secrets: Annotated[
+        bool, typer.Option("--no-secrets", help="Let variables and secrets' files be missing.")
+    ] = False,
 ) -> None:
-    """Check a policy file, and name the line and cause of each problem."""
-    policy = load(file)
+    """Check a policy file, and name the line and cause of each problem or warning."""
+    from proxy.config.errors import PolicyError
+    from proxy.config.loader import read_policy
+    from proxy.config.unmatchable import unmatchable_rules
+
+    try:
+        loaded = read_policy(file, needs_secrets=not no_secrets)
+    except PolicyError as error:
+        fail(str(error))
+    policy, unset = loaded.policy, loaded.unset_rules
+    warnings = [one._replace(cause=f"not checked: {one.cause}") for one in unset] or [
+        loaded.issue(path, f"can never match: {cause}") for path, cause in unmatchable_rules(policy)
+    ]
+    for warning in sorted(warnings, key=lambda one: one.location):
+        print(printable(f"warning: {warning}"), file=sys.stderr)
     print(printable(f"{file} is valid."))
     print(printable(f"upstreams: {', '.join(policy.upstreams) or 'none'}"))
-    print(printable(f"tenants: {', '.join(policy.tenants) or 'default'}"))
+    tenants = [*policy.tenants] or ["default"]
+    more = f", and {len(tenants) - _MAX_LISTED:,} more" if len(tenants) > _MAX_LISTED else ""
+    print(printable(f"tenants: {', '.join(tenants[:_MAX_LISTED])}{more}"))
 
 
 def new_key(

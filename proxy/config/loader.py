@@ -35,6 +35,16 @@ class LoadedPolicy(NamedTuple):
     locations: dict[KeyPath, SourceLocation]  # of each key and item
     unset: list[Issue]  # the values that have a stand-in
 
+    @property
+    def unset_rules(self) -> list[Issue]:
+        """Those of them that are rules, rather than secrets or addresses."""
+        blocks = [one for one in self.unset if one.path[0] in ("defaults", "plans", "tenants")]
+        return [one for one in blocks if one.path[:3:2] != ("tenants", "keys")]
+
+    def issue(self, path: KeyPath, cause: str) -> Issue:
+        nearest = next(path[:n] for n in range(len(path), -1, -1) if path[:n] in self.locations)
+        return Issue(self.locations[nearest], cause, path)
+
 
 def load_policy(path: Path | None, environ: Mapping[str, str] = os.environ) -> Policy:
     """With no path, the defaults. `files`, on the policy or the error, says what to watch."""
@@ -93,7 +103,8 @@ def _parse(text: str, reader: Reader) -> Policy:
         found += _merge_problems(policy, reader)
     # An unset variable leaves a wrong value behind, which is not a second problem.
     reported = {(problem.path, problem.location.file) for problem in reader.problems}
-    unset = {one.path: one for one in reader.unset}
+    # A stand-in that fails says nothing of the real value, unless it is a key that is used twice.
+    unset = {one.path: one for one in reader.unset if {"keys", "token"}.isdisjoint(one.path)}
     found = [unset.get(p.path, p) for p in found if (p.path, p.location.file) not in reported]
     if problems := reader.problems + found:
         raise PolicyError(problems, reader.files)

@@ -281,7 +281,25 @@ class Policy(ReviewSettings):
     def over(self, preset: Defaults) -> "Policy":
         """A copy whose `defaults` are merged over the preset's."""
         blocks = (b.model_dump(exclude_unset=True, by_alias=True) for b in (preset, self.defaults))
-        copy = self.model_copy(update={"defaults": Defaults.model_validate(_over(*blocks))})
+        return self._with(defaults=Defaults.model_validate(_over(*blocks)))
+
+    def enforcing(self) -> "Policy":
+        """A copy with nothing in shadow mode."""
+
+        def enforced(block: Any) -> Any:
+            changes: dict[str, Any] = {"mode": "enforce"} if block.mode == "shadow" else {}
+            if workflows := getattr(block, "workflows", None):
+                changes["workflows"] = {name: enforced(one) for name, one in workflows.items()}
+            return block.model_copy(update=changes)
+
+        return self._with(
+            defaults=enforced(self.defaults),
+            plans={name: enforced(one) for name, one in self.plans.items()},
+            tenants={name: enforced(one) for name, one in self.tenants.items()},
+        )
+
+    def _with(self, **blocks: Any) -> "Policy":
+        copy = self.model_copy(update=blocks)
         for cached in ("_merged", "has_allow", "resumes_after_outages"):
             vars(copy).pop(cached, None)
         return copy
