@@ -8,7 +8,7 @@ LOWEST := .cache/lowest
 LOWEST_TESTS := tests/config tests/effects tests/gates tests/routes tests/replay/test_command.py \
   tests/gateway/test_codings.py tests/gateway/test_forwarding.py tests/gateway/test_limits.py \
   tests/gateway/test_signing.py tests/gateway/test_web_proxy.py \
-  tests/review/test_access.py tests/store/test_formats.py \
+  tests/review/test_access.py tests/store/test_formats.py tests/tenants/test_spans.py \
   tests/test_prices.py tests/test_redaction.py tests/test_tokens.py
 
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.cache/tools/bin
@@ -80,6 +80,6 @@ $(BIN)/python:
 $(LOWEST)/.installed: pyproject.toml constraints.txt scripts/lowest_versions.py | $(BIN)/python
 	$(BIN)/python -m venv --clear $(LOWEST)
 	$(BIN)/python scripts/lowest_versions.py > $(LOWEST)/constraints.txt
-	$(LOWEST)/bin/python $(PIP_INSTALL) -c $(LOWEST)/constraints.txt -e '.[aws]' \
+	$(LOWEST)/bin/python $(PIP_INSTALL) -c $(LOWEST)/constraints.txt -e '.[aws,otel]' \
 	  $$(grep -iE '^(hypothesis|jsonschema|pytest.*|trustme)==' constraints.txt)
 	@touch $@

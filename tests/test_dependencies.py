@@ -11,7 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 RUNTIME, DEV = PROJECT["dependencies"], PROJECT["optional-dependencies"]["dev"]
-EXTRAS = PROJECT["optional-dependencies"]["aws"]
+EXTRAS = PROJECT["optional-dependencies"]["aws"] + PROJECT["optional-dependencies"]["otel"]
 # zstd is `backports.zstd` before Python 3.14, and `compression.zstd` from then on.
 ZSTD = {"backports": ["backports.zstd"], "compression": ["backports.zstd"]}
 NEEDS_NO_PACKAGE = {

@@ -72,11 +72,16 @@ class ModelReservation(Reservation):
         self.recording: ReplyRecording | None = None
         self.editor: HistoryEditor | None = None  # if anything is to be inserted
         self.hold_seconds = 0.0
+        self.usage: Usage | None = None  # as it is charged
         self._format = format
         self._is_prepared = False
         self._asked = ""  # the model that the upstream is asked for
         self._priced = PricedModel("")
         self._watched: dict[str, int] = {}
+
+    @property
+    def format(self) -> Format | None:
+        return self._format
 
     async def admit(self) -> None:
         while not self._is_unjudged:
@@ -101,6 +106,7 @@ class ModelReservation(Reservation):
 
     def charge(self, usage: Usage | None) -> None:
         """None is for a reply that can't be read, and may have used all that was reserved."""
+        self.usage = usage
         self.call.spent = self._priced.amount(usage) if usage else None
 
     async def record_usage(self, usage: Usage, model: str) -> None:
@@ -206,6 +212,7 @@ class ModelReservation(Reservation):
                 raise
             else:
                 self._on_exit = self._on_exit if call.is_reserved else None
+                self.refused = None
                 return result
 
     async def _provide(self, need: Need) -> None:

@@ -74,6 +74,10 @@ class ToolReservation(Reservation):
         )
 
     @property
+    def tool(self) -> str:
+        return self._admitted.call.tool
+
+    @property
     def is_write(self) -> bool:
         return self._admitted.effect == "write"
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import socket
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
@@ -21,6 +22,7 @@ from proxy.listening.responses import PROBES, probe
 from proxy.server.connection import AgentConnection
 from proxy.server.headers import VIA, add_upstream_headers, request_headers
 from proxy.server.memory_budget import MemoryBudget
+from proxy.server.otel_settings import open_spans
 from proxy.server.paths import address_of
 from proxy.server.refusals import refusal_for, render
 from proxy.server.request_context import RequestContext
@@ -58,6 +60,7 @@ class Listener:
         self._state = _PolicyState(guard.policy)
         self._client = UpstreamClient()
         self._memory = MemoryBudget()
+        self._spans = open_spans(os.environ)
         # A handler is never cancelled when its agent leaves: a write must be seen to its end.
         self._server = web.Server(self._handle, handler_cancellation=False)
         self._draining: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -74,11 +77,14 @@ class Listener:
         self._guard.changes.release_all()
         await drain(self._server, self._busy, seconds)
         await self._client.close()
+        if self._spans:
+            await self._spans.close()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         task = cast("asyncio.Task[Any]", asyncio.current_task())
         self._busy.add(task)
         ctx = refusal = None
+        end_spans = self._spans.begin() if self._spans else None
         try:
             raw_path, _, query = request.raw_path.partition("#")[0].partition("?")
             if raw_path in PROBES:
@@ -110,6 +116,8 @@ class Listener:
         if self._draining.done() or not request.content.is_eof():
             response.force_close()
         log_request(request, ctx, response, refusal)
+        if end_spans and ctx:
+            end_spans(ctx, response, refusal)
         return response
 
     def _admit(self, request: web.BaseRequest, raw_path: str, query: str) -> RequestContext:
