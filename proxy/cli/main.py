@@ -40,6 +40,8 @@ for command in signals.COMMANDS:
 app.command()(insights.insights)
 app.command()(audit.audit)
 app.command()(audit.delete_tenant)
+app.command()(store.backup)
+app.command()(store.restore)
 app.command()(store.accept_loss)
 app.command()(classify.classify)
 app.command()(classify.tools)

@@ -1,17 +1,33 @@
 """Commands that work on the store itself, with no Mayday in between."""
 
 from collections.abc import Coroutine
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
 
-from proxy.cli.common import PolicyOption, fail, load
+from proxy.cli.common import PolicyOption, fail, load, printable
 
 Result = TypeVar("Result")
 StoreOption = Annotated[
     str | None, typer.Option(metavar="URL", help="The store. Without it: the policy's.")
 ]
+FileArgument = Annotated[Path, typer.Argument(metavar="FILE")]
+
+
+def backup(file: FileArgument, config: PolicyOption = None, store: StoreOption = None) -> None:
+    """Copy the store to a file. Mayday can go on serving."""
+    from proxy.store.backups import back_up
+
+    _run(back_up(_store_url(store, config), file), file)
+    print(printable(f"Backed up the store to {file}."))
+
+
+def restore(file: FileArgument, config: PolicyOption = None, store: StoreOption = None) -> None:
+    """Replace all that is in the store with a backup."""
+    _run(restore_store(_store_url(store, config), file), file)
+    print(printable(f"Restored {file}. All that happened since it was taken is forgotten."))
 
 
 def accept_loss(config: PolicyOption = None, store: StoreOption = None) -> None:
@@ -27,6 +43,48 @@ def accept_loss(config: PolicyOption = None, store: StoreOption = None) -> None:
         print("No Mayday has found this store to have lost data. Nothing was changed.")
 
 
+async def restore_store(url: str, file: Path) -> None:
+    from proxy.store.backup_file import BackupError, read_backup
+    from proxy.store.backups import replace_contents, sqlite_path
+    from proxy.store.protocol import StoreUnusable
+
+    is_sqlite = sqlite_path(url) is not None
+    with read_backup(file) as entries:
+        try:
+            is_served = await _is_served(url)
+        except StoreUnusable as error:
+            advice = "To restore in its place, move it away, with its -wal and -shm files."
+            raise BackupError(f"{error} {advice}" if is_sqlite else str(error)) from None
+        if is_served:
+            raise BackupError("The store is being served. Stop every Mayday that uses it first.")
+        await replace_contents(url, entries)
+
+
+async def _is_served(url: str) -> bool:
+    """A process that crashed is still listed, but its heartbeat has stopped."""
+    import asyncio
+    import time
+
+    from proxy.core import keys
+    from proxy.core.leases import SILENT_SECONDS
+    from proxy.store.open import open_store
+    from proxy.store.protocol import StoreLost
+
+    store = await open_store(url)
+    try:
+        newest = partial(store.page, keys.REPLICAS, limit=10_000, descending=True)
+        first, deadline = await newest(), time.monotonic() + SILENT_SECONDS
+        while first and time.monotonic() < deadline:
+            await asyncio.sleep(0.1)
+            if await newest() != first:
+                return True
+    except StoreLost:  # every process is refusing it, and waits for this
+        pass
+    finally:
+        await store.close()
+    return False
+
+
 def _store_url(given: str | None, config: Path | None) -> str:
     from proxy.config.addresses import checked_store_url
 
@@ -36,12 +94,17 @@ def _store_url(given: str | None, config: Path | None) -> str:
         fail(f"--store: {error}")
 
 
-def _run(work: Coroutine[Any, Any, Result]) -> Result:
+def _run(work: Coroutine[Any, Any, Result], file: Path | None = None) -> Result:
     import asyncio
+    import logging
 
+    from proxy.store.backup_file import BackupError
     from proxy.store.protocol import StoreUnavailable, StoreUnusable
 
+    logging.disable(logging.WARNING)  # a server's warnings, which would repeat the error
     try:
         return asyncio.run(work)
-    except (StoreUnavailable, StoreUnusable) as error:
+    except (BackupError, StoreUnavailable, StoreUnusable) as error:
         fail(str(error))
+    except OSError as error:
+        fail(f"{file}: {error.strerror or error}")

@@ -176,7 +176,9 @@ class Policy(ReviewSettings):
     allowed_hosts: list[str] = Field([], description="More names to accept in `Host`.")
     allowed_origins: list[str] = Field([], description="Web origins that may call Mayday.")
     store: Annotated[str, AfterValidator(checked_store_url)] = Field(
-        "sqlite:///.mayday/state.db", repr=False, description="`sqlite:///PATH` or `redis://HOST`."
+        "sqlite:///.mayday/state.db",
+        repr=False,
+        description="`sqlite:///PATH`, `redis://HOST` or `redis+sentinel://HOSTS/NAME`.",
     )
     tokenizer: Literal["tiktoken", "estimate"] = Field(
         "tiktoken", description="`estimate` counts bytes / 4, and loads no vocabulary."

@@ -27,7 +27,7 @@ from proxy.store.redis_pipeline import RedisPipeline
 log = logging.getLogger(__name__)
 
 _VERSION_DIGITS = 16
-_COUNT = struct.Struct("<dd")
+COUNT = struct.Struct("<dd")
 _OVER = struct.Struct("<xIdd")
 _TIME = struct.Struct("<d")
 
@@ -61,7 +61,7 @@ class RedisStore:
     async def get(self, keys: Sequence[str]) -> list[Record | None]:
         found = await self._read_all("r:", keys)
         return [
-            _record(key, stored) if stored else None
+            to_record(key, stored) if stored else None
             for key, stored in zip(keys, found, strict=True)
         ]
 
@@ -71,7 +71,7 @@ class RedisStore:
 
     async def counts(self, keys: Sequence[str]) -> list[Count]:
         found = await self._read_all("c:", keys)
-        return [Count(*map(int, _COUNT.unpack(stored))) if stored else Count() for stored in found]
+        return [Count(*map(int, COUNT.unpack(stored))) if stored else Count() for stored in found]
 
     async def page(
         self,
@@ -87,7 +87,7 @@ class RedisStore:
         cursor = (after[0], after[1].encode()) if after else ()
         rows = await self._redis.run("page", name.encode(), limit, top, direction, *cursor)
         return [
-            ListEntry(_record(key.decode(), stored), float(score))
+            ListEntry(to_record(key.decode(), stored), float(score))
             for key, score, stored in (reversed(rows) if descending else rows)
             if stored  # unless Redis was allowed to evict it
         ]
@@ -110,7 +110,7 @@ class RedisStore:
         self.known_time = _TIME.unpack(reply[-_TIME.size :])[0] / 1e6
         if not commit.adds:
             return APPLIED
-        counts = zip(commit.adds, _COUNT.iter_unpack(reply[1 : -_TIME.size]), strict=True)
+        counts = zip(commit.adds, COUNT.iter_unpack(reply[1 : -_TIME.size]), strict=True)
         return CommitResult(
             counts={add.key: Count(int(used), int(held)) for add, (used, held) in counts}
         )
@@ -144,11 +144,11 @@ def _pack(commit: Commit) -> tuple[bytes, ...]:
     """All but the values goes in one argument. Values stay apart, so that Lua never parses them."""
     version = f"{commit.id:016x}"
     expect = {key: f"{seen:016x}" if seen else "" for key, seen in commit.expect.items()}
-    stamp, puts, values = version.encode(), [], []
+    puts, values = [], []
     for put in commit.puts:
         puts.append((put.key, put.value is not None, put.expires_at, put.lists))
         if put.value is not None:
-            values.append(stamp + put.value)
+            values.append(stamped(put.value, commit.id))
     adds = [
         (
             add.key,
@@ -162,7 +162,11 @@ def _pack(commit: Commit) -> tuple[bytes, ...]:
     return (_encode((version, expect, puts, adds)), *values)
 
 
-def _record(key: str, stored: bytes) -> Record:
+def stamped(value: bytes, version: int) -> bytes:
+    return b"%016x" % version + value
+
+
+def to_record(key: str, stored: bytes) -> Record:
     return Record(key, stored[_VERSION_DIGITS:], int(stored[:_VERSION_DIGITS], 16))
 
 

@@ -56,6 +56,7 @@ async def connect(address: RedisAddress) -> bool:
         if "cluster mode" in str(error):  # where there is only database 0
             raise StoreUnusable(f"{label} {_WRONG_MODES[b'cluster']}") from None
         raise
+    await execute(connection, "PING")  # if a password is missing, this says so plainly
     with suppress(exceptions.ResponseError):  # some hosted services have no HELLO
         hello = await execute(connection, "HELLO", 2)
         about = dict(zip(hello[::2], hello[1::2], strict=True))

@@ -97,10 +97,13 @@ async def test_losing_a_commit_that_waited_is_never_passed_over(tmp_path):
             await store.ping()
 
 
-@pytest.mark.parametrize("database", [0, 1])
-async def test_a_cluster_is_refused_at_start(tmp_path, database):
+@pytest.mark.parametrize(
+    ("database", "cause"),
+    [(0, "Redis Cluster"), (1, "Redis Cluster|out of range")],  # the second is Valkey's
+)
+async def test_a_cluster_is_refused_at_start(tmp_path, database, cause):
     cluster = "--cluster-enabled", "yes", "--cluster-port", str(free_port())
     with RedisServer(tmp_path, *cluster) as server:
-        with pytest.raises(StoreUnusable, match="Redis Cluster, which Mayday can't use"):
+        with pytest.raises(StoreUnusable, match=cause):
             await open_store(f"redis://127.0.0.1:{server.port}/{database}")
         assert server.command("DBSIZE") == 0

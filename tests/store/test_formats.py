@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from proxy.store.backup_file import read_backup
+from proxy.store.backups import back_up, replace_contents
 from proxy.store.protocol import FORMAT
 from tests.store.formats.story import serving
 from tests.support.mayday import until
@@ -108,3 +110,13 @@ async def test_what_waits_for_a_person_outlasts_retention(store_url, tmp_path, m
         runs = {signal["run_id"] for signal in await m.signals()}
         assert runs == {"worker", "waiting", "asking", "unannounced", "given-up"}
         assert (await m.post("/r/worker/crm/notes", {})).problem == "run-paused"
+
+
+async def test_a_backup_of_it_means_the_same(store_url, tmp_path, model, tool):
+    copy, file = f"sqlite:///{tmp_path}/copy.db", tmp_path / "backup"
+    await back_up(store_url, file)
+    with read_backup(file) as entries:
+        await replace_contents(copy, entries)
+    async with serving(copy, tmp_path, model, tool, later=600) as m:
+        await test_runs_and_windows_keep_their_spending(m, model)
+        await test_the_audit_log_is_whole(m)

@@ -53,6 +53,7 @@ call('SET', done, reply, 'EX', REMEMBER_SECONDS)
 
 for i, add in ipairs(adds) do
   call('SET', 'mayday:c:' .. add[1], counts[i])
+  note_change('c:' .. add[1])
   if add[5] then
     call('ZADD', EXPIRY, add[5], 'c:' .. add[1])
   end
@@ -64,6 +65,7 @@ for _, put in ipairs(puts) do
   if has_value then
     value_at = value_at + 1
     call('SET', 'mayday:r:' .. key, ARGV[value_at])
+    note_change('r:' .. key)
     if expires_at then
       call('ZADD', EXPIRY, expires_at, 'r:' .. key)
     else
@@ -71,12 +73,7 @@ for _, put in ipairs(puts) do
     end
     if lists then
       unlist(key)
-      for name, score in pairs(lists) do
-        call('ZADD', 'mayday:l:' .. name, score, key)
-      end
-      if next(lists) then
-        call('SET', 'mayday:m:' .. key, cmsgpack.pack(lists))
-      end
+      enlist(key, lists)
     end
   else
     remove('r:' .. key)

@@ -1,0 +1,35 @@
+"""Backups of either store. The file is the same for both."""
+
+from collections.abc import Iterable
+from contextlib import aclosing
+from pathlib import Path
+
+from proxy.store import redis_backup, sqlite_backup
+from proxy.store.backup_file import BackupError, Saved, write_backup
+from proxy.store.open import SQLITE_PREFIX
+from proxy.store.sqlite_file import MEMORY
+
+
+async def back_up(url: str, file: Path) -> None:
+    """The store as it stood at one moment, even while it is served."""
+    if path := sqlite_path(url):
+        _check_is_not_the_store(file, path)
+    async with aclosing(sqlite_backup.dump(path) if path else redis_backup.dump(url)) as entries:
+        await write_backup(file, entries)
+
+
+async def replace_contents(url: str, entries: Iterable[Saved]) -> None:
+    """The caller makes sure that nobody serves the store."""
+    path = sqlite_path(url)
+    await (sqlite_backup.load(path, entries) if path else redis_backup.load(url, entries))
+
+
+def sqlite_path(url: str) -> str | None:
+    if url == SQLITE_PREFIX + MEMORY:
+        raise BackupError("A store in memory can't be reached from another process.")
+    return url.removeprefix(SQLITE_PREFIX) if url.startswith(SQLITE_PREFIX) else None
+
+
+def _check_is_not_the_store(file: Path, path: str) -> None:
+    if str(file.resolve()) in (f"{Path(path).resolve()}{end}" for end in ("", "-wal", "-shm")):
+        raise BackupError(f"{file} is the store's own file. Give the backup another name.")
