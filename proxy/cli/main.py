@@ -16,6 +16,7 @@ from proxy.cli import (
     serve,
     signals,
     store,
+    usage,
 )
 
 app = typer.Typer(
@@ -38,6 +39,7 @@ app.command()(policy.schema)
 for command in signals.COMMANDS:
     app.command()(command)
 app.command()(insights.insights)
+app.command()(usage.usage)
 app.command()(audit.audit)
 app.command()(audit.delete_tenant)
 app.command()(store.backup)

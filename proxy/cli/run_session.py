@@ -152,6 +152,8 @@ async def _print_summary(run: _RunClient, status: int) -> int:
         return status or EXIT_STOPPED
     usage = view["usage"]
     usd, tokens, calls = (quantity(usage[name], name) for name in ("usd", "tokens", "tool_calls"))
+    if unpriced := view.get("unpriced_tokens"):
+        usd += f" + {unpriced:,} unpriced tokens"
     _log(f"Spent {usd}: {tokens} and {calls}.")
     if not (usage["tokens"] or usage["tool_calls"]) and view["status"] == "active":
         _log("Nothing was charged to the run. If the command used a model, it went around Mayday.")

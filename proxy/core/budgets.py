@@ -78,7 +78,10 @@ def run_usage(run: Run, now: float) -> dict[str, float]:
 
 def gauges(run: Run, budgets: Budgets, now: float) -> dict[str, Gauge]:
     limits = run_limits(run, budgets)
-    return {name: Gauge(used, limits.get(name)) for name, used in run_usage(run, now).items()}
+    return {
+        name: Gauge(used, limits.get(name), run.unpriced_tokens if name == "usd" else 0)
+        for name, used in run_usage(run, now).items()
+    }
 
 
 def past_warning(run: Run, budgets: Budgets, now: float) -> dict[str, str]:

@@ -63,9 +63,10 @@ class Decision(Struct, kw_only=True):
     approved_arguments: Any = None
 
 
-class Gauge(Struct, frozen=True):
+class Gauge(Struct, frozen=True, omit_defaults=True):
     used: float
     limit: float | None
+    unpriced_tokens: int = 0  # that dollars leave out
 
 
 class PastCall(Struct, frozen=True):

@@ -39,10 +39,12 @@ def max_output(request: ModelRequest) -> int:
 async def usage_of(counter: TokenCounter, reply: ModelReply, sent: int) -> Usage:
     """The provider's own figures, and a count where it gave none or broke off."""
     reported = reply.usage
-    if reported and reply.finished:
+    if reported and reply.finished and not reply.failed:
         return reported
     said = [reply.text, reply.other_text, *(call.name + call.arguments for call in reply.calls)]
     made = await counter.count(said) + reply.media_tokens
     if reported is None:
         return Usage(sent, made)
-    return replace(reported, input=reported.input or sent, output=max(made, reported.output))
+    made = max(made, reported.output)
+    parts = reported.parts and (*reported.parts, Usage(0, made - reported.output))
+    return replace(reported, input=reported.input or sent, output=made, parts=parts)

@@ -184,7 +184,7 @@ def _usage_keys(tenant: str, days: list[str]) -> list[str]:
     return [keys.window(tenant, name) for name in names]
 
 
-def csv_row(*cells: str | float) -> str:
+def csv_row(*cells: str | float | None) -> str:
     """A spreadsheet takes a cell for a formula unless it starts with a letter or a digit."""
     row = io.StringIO()
     csv.writer(row, quoting=csv.QUOTE_NONNUMERIC).writerow(

@@ -1,6 +1,6 @@
 """Every route of the reviewers' listener. A new group of routes is one line here."""
 
-from proxy.review import api, exports, metrics, openapi
+from proxy.review import api, exports, metrics, openapi, usage
 from proxy.review.inbox import queue, runs, signal, spend
 from proxy.review.insights import api as insights
 from proxy.review.notify import dead_letters
@@ -25,6 +25,7 @@ ROUTES = [
     *insights.routes,
     *dead_letters.routes,
     *exports.routes,
+    *usage.routes,
     *metrics.routes,
     *routes,
 ]

@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
+from typing import Any
 from urllib.parse import parse_qsl
 
 from aiohttp import web
 
 from proxy.core.allow import is_allowed_unverified
-from proxy.core.conversation import ModelRequest, Usage
+from proxy.core.conversation import ModelRequest
 from proxy.core.errors import BadInput
 from proxy.core.json import parse
 from proxy.core.model.call import ModelCall
@@ -26,11 +27,12 @@ from proxy.server.model_failures import (
 )
 from proxy.server.model_names import read_models
 from proxy.server.request_context import RequestContext
-from proxy.server.upstream import UpstreamFailed
+from proxy.server.upstream import UpstreamFailed, UpstreamReply
 from proxy.store.protocol import StoreUnavailable
+from proxy.wire import metered
 from proxy.wire.codings import decode
 from proxy.wire.model_names import models_named
-from proxy.wire.registry import Endpoint, endpoint_of, metered_usage
+from proxy.wire.registry import Endpoint, endpoint_of
 
 
 async def handle_model(ctx: RequestContext) -> web.StreamResponse:
@@ -102,13 +104,15 @@ async def _pass_metered(ctx: RequestContext, *, is_unjudged: bool) -> web.Stream
             what = f"{excerpt(ctx.method, 20)} {excerpt(ctx.path or '/', 200)}"
             raise unjudged(ctx, f"{what} may generate tool calls that Mayday can't read.")
 
-    is_json = "json" in ctx.headers.get("Content-Type", "")
-    content = await ctx.content() if is_json else b""
+    kind, body = ctx.headers.get("Content-Type", ""), await ctx.body()
+    content = await ctx.content() if "json" in kind else b""
     await ctx.reserve_parse_memory(content)
-    request = ModelRequest(document=None, model=await asyncio.to_thread(_model_in, content))
-    target, limits = ctx.target, ctx.policy.limits
-    body = await ctx.body()
-    call = ModelCall(request, target.name, "metered", content, max_usage=Usage(len(content) // 4))
+    readable = body if kind.lower().startswith("multipart/") else content
+    model, estimate = await asyncio.to_thread(metered.read_request, ctx.path, kind, readable)
+    request = ModelRequest(document=None, model=model)
+    call = ModelCall(request, ctx.target.name, "metered", content, max_usage=estimate)
+    # A moderation is free, and a path that Mayday doesn't know may run no model at all.
+    is_billed = bool(model) if is_unjudged else not ctx.path.rstrip("/").endswith("/moderations")
     call.models = await read_models(ctx, runs_model=True)
     reservation = ctx.guard.reserve_model(ctx.caller, call)
     named = ctx.policy.rules_for(ctx.caller.tenant, ctx.caller.workflow)
@@ -118,26 +122,41 @@ async def _pass_metered(ctx: RequestContext, *, is_unjudged: bool) -> web.Stream
     async with reservation:
         await reservation.admit()
         check(reservation)
+        if is_billed:
+            reservation.sending()
         try:
             with await ctx.send(body) as reply:
                 if reply.status >= 300:
                     return await answer_error(ctx, None, reservation, reply)
-                if reply.media_type != "application/json":
-                    return await ctx.relay(reply, reservation.headers("ok"))
-                start = await reply.start(limits.body_bytes)
-                with suppress(BadInput):
-                    document = await asyncio.to_thread(
-                        lambda: parse(decode(start, reply.coding, limits.decompressed_bytes))
-                    )
-                    reservation.charge(metered_usage(document) or Usage())
-                return await ctx.relay(reply, reservation.headers("ok"), start)
+                if is_billed:
+                    reservation.charge(estimate)  # unless the reply says what it used
+                return await _relay_metered(ctx, reservation, reply)
         except UpstreamFailed as failure:
             raise await no_reply(reservation, failure) from None
 
 
-def _model_in(content: bytes) -> str:
-    with suppress(BadInput):
-        document = parse(content)
-        if isinstance(document, dict) and isinstance(model := document.get("model"), str):
-            return model
-    return ""
+async def _relay_metered(
+    ctx: RequestContext, reservation: ModelReservation, reply: UpstreamReply
+) -> web.StreamResponse:
+    limits, headers = ctx.policy.limits, reservation.headers("ok")
+
+    async def charge(document: Any) -> None:
+        if usage := metered.reported_usage(ctx.path, document):
+            model = document.get("model")
+            await reservation.record_usage(usage, model if type(model) is str else "")
+
+    if reply.media_type == "application/json":
+        start = await reply.start(limits.body_bytes)
+        with suppress(BadInput):
+            await charge(
+                await asyncio.to_thread(
+                    lambda: parse(decode(start, reply.coding, limits.decompressed_bytes))
+                )
+            )
+        return await ctx.relay(reply, headers, start)
+    if ctx.method == "GET":  # a file, such as a batch's output
+        return await ctx.relay(reply, headers)
+    scanner = metered.UsageScanner()
+    response = await ctx.relay(reply, headers, on_chunk=scanner.feed)
+    await charge(scanner.document)
+    return response

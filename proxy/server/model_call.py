@@ -5,6 +5,7 @@ words for the model, the model is asked again, and the same response ends with i
 """
 
 import asyncio
+from contextlib import ExitStack
 from functools import partial
 
 from aiohttp import web
@@ -18,6 +19,7 @@ from proxy.core.steering.wording import not_run
 from proxy.core.transaction import encode
 from proxy.guard import ModelReservation
 from proxy.server import model_failures as failures
+from proxy.server import usage_option
 from proxy.server.headers import drop_body_headers
 from proxy.server.model_holds import once_allowed
 from proxy.server.model_refusals import ModelRefusal
@@ -101,7 +103,23 @@ class ModelCallHandler:
             if model := reservation.call.model:
                 body = format.with_model(request, body, model)
                 ctx.raw_path = format.path_with_model(ctx.raw_path, model)
-            body = self._asking_for_usage(format.with_repair(request, body, self._repair))
+            body = format.with_repair(request, body, self._repair)
+        reply = await self._send_body(self._asking_for_usage(body) if request.document else body)
+        if not (request.usage_added and reply.status >= 400):
+            return reply
+        with ExitStack() as closing:
+            closing.enter_context(reply)
+            if not await usage_option.is_rejection(reply):
+                closing.pop_all()
+                return reply
+        request.usage_added = False
+        reply = await self._send_body(body)
+        if reply.status < 300:
+            usage_option.remember_rejection(ctx.target, reservation.call.model or request.model)
+        return reply
+
+    async def _send_body(self, body: bytes) -> UpstreamReply:
+        ctx, reservation = self._ctx, self._reservation
         reservation.sending()
         if body is reservation.call.body:
             sending = ctx.send(await ctx.body())
@@ -111,7 +129,8 @@ class ModelCallHandler:
         return await (client.keep_alive_during(sending) if client and client.begun else sending)
 
     def _asking_for_usage(self, body: bytes) -> bytes:
-        asks = self._ctx.target.upstream.ask_for_usage
+        model = self._reservation.call.model or self._request.model
+        asks = self._request.stream and usage_option.may_ask(self._ctx.target, model)
         return self._format.ask_for_usage(self._request, body) if asks else body
 
     async def _relay(self, reply: UpstreamReply) -> web.StreamResponse:

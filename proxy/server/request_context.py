@@ -169,6 +169,7 @@ class RequestContext:
         extra: Mapping[str, str],
         start: bytes = b"",
         outlast: bool = False,
+        on_chunk: Callable[[bytes], None] | None = None,
     ) -> web.StreamResponse:
         """Stream the reply untouched, after the `start` of it that was already read.
 
@@ -188,6 +189,8 @@ class RequestContext:
                 await response.prepare(self.request)
                 await response.write(start)
                 while chunk := await reply.chunk():
+                    if on_chunk:
+                        on_chunk(chunk)
                     await response.write(chunk)
             except (UpstreamFailed, ConnectionError):
                 self.abort()

@@ -151,6 +151,11 @@ class UpstreamReply:
         self._ahead = await self.chunk()
         return self._ahead
 
+    async def peek_start(self, limit: int) -> bytes:
+        """As `start`, and `chunk` will give it again."""
+        self._ahead = await self.start(limit)
+        return self._ahead
+
     async def chunk(self) -> bytes:
         """Whatever has arrived, still in its coding, or b"" at the end."""
         if ahead := self._ahead:

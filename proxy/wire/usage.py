@@ -37,6 +37,20 @@ def openai_usage(
     )
 
 
+def media_units(report: Any, *, makes_images: bool) -> dict[str, float]:
+    """Of a report from OpenAI's images or audio, which may not say what kind its output is."""
+    if type(report) is not dict:
+        return {}
+    sent = report.get("input_tokens_details") or report.get("input_token_details")
+    made = report.get("output_tokens_details") or {"image_tokens": report.get("output_tokens")}
+    units = {
+        "input_image_tokens": token_count(sent, "image_tokens"),
+        "input_audio_tokens": token_count(sent, "audio_tokens"),
+        "output_image_tokens": token_count(made, "image_tokens") if makes_images else 0,
+    }
+    return {unit: count for unit, count in units.items() if count}
+
+
 def terms_of(**given: Any) -> tuple[tuple[str, str], ...]:
     return tuple(
         (name, value.lower())
@@ -46,18 +60,18 @@ def terms_of(**given: Any) -> tuple[tuple[str, str], ...]:
 
 
 def _stated_nanos(report: dict[str, Any]) -> int | None:
-    if ticks := _number(report, "cost_in_usd_ticks", _MAX_DOLLARS * _TICKS_PER_DOLLAR):
+    if ticks := number(report, "cost_in_usd_ticks", _MAX_DOLLARS * _TICKS_PER_DOLLAR):
         return round(ticks * NANOS / _TICKS_PER_DOLLAR)
-    cost = _number(report, "cost", _MAX_DOLLARS)
+    cost = number(report, "cost", _MAX_DOLLARS)
     if cost is None:
-        cost = _number(report.get("cost"), "total_cost", _MAX_DOLLARS)  # Perplexity
+        cost = number(report.get("cost"), "total_cost", _MAX_DOLLARS)  # Perplexity
     elif report.get("is_byok"):  # OpenRouter states its fee, and the key's provider bills the rest
-        rest = _number(report.get("cost_details"), "upstream_inference_cost", _MAX_DOLLARS)
+        rest = number(report.get("cost_details"), "upstream_inference_cost", _MAX_DOLLARS)
         cost = cost + rest if rest else None
     return None if cost is None else round(cost * NANOS)
 
 
-def _number(holder: Any, key: str, most: int) -> float | None:
+def number(holder: Any, key: str, most: int) -> float | None:
     value = holder.get(key) if type(holder) is dict else None
     return value if isinstance(value, (int, float)) and 0 <= value < most else None
 

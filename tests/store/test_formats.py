@@ -50,6 +50,8 @@ async def test_runs_and_windows_keep_their_spending(m, model):
 
     [day] = csv.DictReader((await m.review("GET", "/usage")).body.decode().splitlines())
     assert (day["day"], day["tokens"], day["usd"]) == ("2026-01-15", "1300", "0.00155")
+    [row] = (await m.review("GET", "/usage/monthly?month=2026-01&by=model")).json["rows"]
+    assert (row["name"], row["tokens"], row["nanos"]) == ("(not itemised)", 1300, 1_550_000)
     model.says("Fine.")
     for limit, status in ((700, 402), (600, 200)):  # the day has 700 tokens left
         heard = await Conversation("chat", limit=limit).ask(m.http, f"{m.url}/r/new/openai")

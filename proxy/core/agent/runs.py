@@ -71,6 +71,7 @@ def agent_run_view(ctx: RunContext) -> View:
         "run_id": run.id,
         "tenant_id": run.tenant,
         "status": run.status(ctx.pauses),
+        "unpriced_tokens": run.unpriced_tokens,
         "closed_as": run.closed,
         "closed_while_paused": run.closed_while_paused,
         "signal_id": stops[0].id if stops else None,

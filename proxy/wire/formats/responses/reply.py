@@ -1,12 +1,18 @@
 """A whole reply of OpenAI Responses."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from proxy.core.conversation import ModelReply, ModelRequest
+from msgspec.structs import replace
+
+from proxy.core.conversation import ModelReply, ModelRequest, Usage
 from proxy.core.errors import BadInput
 from proxy.wire.formats.responses.items import call_of, ids_of, text_of
-from proxy.wire.json_access import Json, new_id, objects, require_object, string
-from proxy.wire.usage import openai_report, openai_usage
+from proxy.wire.json_access import Json, new_id, objects, require_object, string, type_of
+from proxy.wire.usage import media_units, openai_report, openai_usage
+
+_SEARCHES = {"web_search_call": "web_searches", "file_search_call": "storage_searches"}
+_DEFAULT_IMAGE_MODEL = "gpt-image-1"
 
 
 def read_reply(document: Any) -> ModelReply:
@@ -23,10 +29,38 @@ def read_reply(document: Any) -> ModelReply:
         calls=[call for _, call in calls],
         item_ids=ids_of(items),
         call_items=[item for item, _ in calls],
-        usage=openai_usage(body.get("usage"), body.get("service_tier")),
+        usage=_read_usage(body, items),
         finished=body.get("status") not in ("queued", "in_progress"),
         failed=failed,
     )
+
+
+def searches_in(items: Iterable[Json]) -> dict[str, float]:
+    """Each is billed, and no report counts them. Opening or reading a page is free."""
+    units: dict[str, float] = {}
+    for item in items:
+        unit = _SEARCHES.get(type_of(item))
+        is_search = unit and type_of(item.get("action")) in ("search", "")
+        if unit and is_search and item.get("status") != "failed":
+            units[unit] = units.get(unit, 0) + 1
+    return units
+
+
+def _read_usage(body: Json, items: list[Json]) -> Usage | None:
+    usage = openai_usage(body.get("usage"), body.get("service_tier"), searches_in(items))
+    by_tool, tools = body.get("tool_usage"), body.get("tools")
+    report = by_tool.get("image_gen") if type(by_tool) is dict else None
+    if not (usage and (images := openai_usage(report))):
+        return usage
+    # The image tool runs a model of its own.
+    named = (
+        tool.get("model")
+        for tool in (tools if type(tools) is list else ())
+        if type(tool) is dict and tool.get("type") == "image_generation"
+    )
+    model = next((name for name in named if type(name) is str), _DEFAULT_IMAGE_MODEL)
+    images = replace(images, model=model, units=media_units(report, makes_images=True))
+    return replace(usage, parts=(usage, images))
 
 
 def write_reply(request: ModelRequest, reply: ModelReply) -> Json:

@@ -4,14 +4,15 @@ from typing import Any
 
 from msgspec import Struct
 
-from proxy.core.conversation import ModelReply, ModelRequest
+from proxy.core.conversation import ModelReply, ModelRequest, Usage
 from proxy.wire.formats.responses.calls import StreamedCalls
 from proxy.wire.formats.responses.events import encode, item_event, item_events
 from proxy.wire.formats.responses.items import call_of, ids_of, text_of
-from proxy.wire.formats.responses.reply import envelope, message_item, read_reply
+from proxy.wire.formats.responses.reply import envelope, message_item, read_reply, searches_in
 from proxy.wire.framing import sse
 from proxy.wire.json_access import Json, integer, mapping, require_object, string, type_of
 from proxy.wire.stream_reader import StreamReader, StreamSnapshot, error_of, substitute_reply
+from proxy.wire.usage import IMAGE_TOKENS
 
 # The type of the part that each kind of delta adds to.
 _TEXT_DELTAS = {
@@ -92,6 +93,9 @@ class ResponsesReader(StreamReader[_ResponsesSnapshot]):
         reply = self.build_reply(self._last.text or self.snapshot().text, calls, self._last.usage)
         reply.item_ids = self._last.item_ids or ids_of(self.snapshot().items.values())
         reply.call_items = items
+        is_cut_short = not reply.usage and (self.failed or not self.finished)
+        if is_cut_short and (searches := searches_in(self.snapshot().items.values())):
+            reply.usage = Usage(units=searches)
         return reply
 
     def write_ending(self, before: _ResponsesSnapshot, added: str, shown: ModelReply) -> bytes:
@@ -143,6 +147,8 @@ class ResponsesReader(StreamReader[_ResponsesSnapshot]):
         elif kind.startswith(_ARGUMENTS) or self._is_of_unseen_call(kind, event):
             self.start_buffering()
             self._calls.extend(self._index(event), event)
+        elif kind == "response.image_generation_call.partial_image":
+            self.media_tokens = IMAGE_TOKENS
         elif kind in _PROVIDER_DELTAS and type(said := event.get("delta")) is str:
             self.other_text.append(said)
 
