@@ -8,7 +8,7 @@ import json
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
@@ -59,7 +59,9 @@ def fail(message: str, status: int = 1) -> NoReturn:
     raise typer.Exit(status)
 
 
-def read_json_lines(path: Path | str) -> Iterator[tuple[int, dict[str, Any]]]:
+def read_json_lines(
+    path: Path | str, on_bad_line: Callable[[str], None] = fail
+) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object with its line number. "-" is standard input. Bad input ends the command."""
     name = "standard input" if str(path) == "-" else str(path)
     try:
@@ -69,8 +71,12 @@ def read_json_lines(path: Path | str) -> Iterator[tuple[int, dict[str, Any]]]:
                     fail(
                         f"{name}:{number}: the line is over the limit of {MAX_LINE_LENGTH >> 20} MB"
                     )
-                if not line.isspace():
-                    yield number, _parse_line(line, f"{name}:{number}")
+                if line.isspace():
+                    continue
+                if isinstance(parsed := _parse_line(line), str):
+                    on_bad_line(f"{name}:{number}: {parsed}")
+                else:
+                    yield number, parsed
     except (OSError, EOFError, zlib.error) as error:
         fail(f"{name}: can't be read: {getattr(error, 'strerror', None) or error}")
 
@@ -81,20 +87,19 @@ def _open(path: str) -> IO[bytes] | gzip.GzipFile:
     return gzip.open(path) if path.lower().endswith(".gz") else open(path, "rb")
 
 
-def _parse_line(line: str, place: str) -> dict[str, Any]:
+def _parse_line(line: str) -> dict[str, Any] | str:
+    """The object, or what is wrong with the line."""
     try:
         line.encode()
         value = json.loads(line.removeprefix("\ufeff"))  # files joined by `cat` keep their marks
     except UnicodeEncodeError:
-        fail(f"{place}: not UTF-8 text; save the file as UTF-8")
+        return "not UTF-8 text; save the file as UTF-8"
     except json.JSONDecodeError as error:
-        fail(
-            f"{place}: not JSON at column {error.pos + 1}: {error.msg} (one object goes on a line)"
-        )
+        return f"not JSON at column {error.pos + 1}: {error.msg} (one object goes on a line)"
     except (RecursionError, ValueError):
-        fail(f"{place}: the JSON is nested too deeply, or has a number that is too long")
+        return "the JSON is nested too deeply, or has a number that is too long"
     if not isinstance(value, dict):
-        fail(f'{place}: expected one JSON object on each line, like {{"id": …}}')
+        return 'expected one JSON object on each line, like {"id": …}'
     return value
 
 

@@ -18,15 +18,20 @@ from proxy.cli.common import (
     print_json,
     print_table,
     printable,
-    read_json_lines,
 )
+from proxy.cli.presets import PresetOption, with_preset
 
 if TYPE_CHECKING:
-    from proxy.replay.replayer import Replayer, ReplayResult
+    from proxy.cli.replay_inputs import RecordedRun
+    from proxy.replay.replayer import Replayer
 
+Outcome = dict[str, Any]
 Files = Annotated[
     list[Path],
-    typer.Argument(metavar="FILE...", help="JSON Lines, plain or .gz: a conversation a line."),
+    typer.Argument(
+        metavar="FILE...",
+        help="Claude Code's or Codex's sessions, files with a conversation a line, or folders.",
+    ),
 ]
 TenantOption = Annotated[
     str | None, typer.Option("--tenant", metavar="NAME", help="Use this tenant's rules.")
@@ -38,17 +43,19 @@ WorkflowOption = Annotated[
 
 def replay(
     files: Files,
+    preset: PresetOption = None,
     config: PolicyOption = None,
     tenant: TenantOption = None,
     workflow: WorkflowOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show which recorded conversations the policy would have paused, where and why."""
-    from msgspec import to_builtins
+    import asyncio
 
+    from proxy.cli.replay_inputs import recorded_runs
     from proxy.replay.replayer import Replayer
 
-    policy = load(config)
+    policy = with_preset(load(config), preset)
     own = policy.tenant(tenant or "default")
     if tenant and own is None:
         fail(f"--tenant: the policy has no tenant named {tenant}")
@@ -56,17 +63,18 @@ def replay(
         fail(f"--workflow: the policy has no workflow named {workflow}")
 
     replayer = Replayer(policy, tenant or "default", workflow)
-    replayed: list[tuple[Any, ReplayResult]] = []
+    replayed: list[Outcome] = []
     paused = 0
+    # JSON that comes to the terminal line by line is its own sign of progress.
+    is_shown = sys.stderr.isatty() and not (as_json and sys.stdout.isatty())
     try:
-        # JSON that comes to the terminal line by line is its own sign of progress.
-        with _progress(sys.stderr.isatty() and not (as_json and sys.stdout.isatty())) as show:
-            for file, name, outcome in _outcomes(replayer, files):
+        with _progress(is_shown) as show, asyncio.Runner() as runner:
+            for run in recorded_runs(files):
+                replayed.append(outcome := runner.run(_outcome_of(replayer, run)))
                 if as_json:
-                    print_json({"id": name} | to_builtins(outcome))
-                replayed.append((name, outcome))
-                paused += outcome.trigger is not None
-                show(f"{printable(file.name)}: {len(replayed):,} replayed, {paused:,} paused")
+                    print_json(outcome)
+                paused += outcome["trigger"] is not None
+                show(f"{printable(run.file.name)}: {len(replayed):,} replayed, {paused:,} paused")
     except typer.Exit:
         if replayed and not as_json:  # a bad line doesn't cost the work before it
             _print_report(replayed)
@@ -75,20 +83,25 @@ def replay(
         _print_report(replayed)
 
 
-def _outcomes(replayer: Replayer, files: list[Path]) -> Iterator[tuple[Path, Any, ReplayResult]]:
-    import asyncio
+async def _outcome_of(replayer: Replayer, run: RecordedRun) -> Outcome:
+    from msgspec import to_builtins
 
     from proxy.core.errors import BadInput
-    from proxy.replay.recording import Recording
 
-    with asyncio.Runner() as runner:
-        for file in files:
-            for number, line in read_json_lines(file):
-                try:
-                    outcome = runner.run(replayer.replay(Recording(line)))
-                except BadInput as error:
-                    fail(f"{file}:{number}: {error}")
-                yield file, line.get("id", f"{file}:{number}"), outcome
+    notices: list[Outcome] = []
+    for start, recording in run.parts:
+        try:
+            outcome: Outcome = to_builtins(await replayer.replay(recording))
+        except BadInput as error:
+            fail(f"{run.id}: {error}")
+        notices += [notice | {"at": start + notice["at"]} for notice in outcome["notices"]]
+        if outcome["trigger"]:
+            outcome["paused_at"] += start
+            break
+    if run.lines:
+        outcome["line"] = run.lines[outcome["paused_at"]] if outcome["trigger"] else None
+        notices = [notice | {"line": run.lines[notice["at"]]} for notice in notices]
+    return {"id": run.id} | outcome | {"notices": notices}
 
 
 @contextmanager
@@ -105,17 +118,19 @@ def _progress(shown: bool) -> Iterator[Callable[[str], None]]:
         yield lambda text: progress.update(task, description=text)
 
 
-def _print_report(replayed: list[tuple[Any, ReplayResult]]) -> None:
+def _print_report(replayed: list[Outcome]) -> None:
     rows: list[list[object]] = []
-    for name, outcome in replayed:
-        rows += [[name, one.at, one.action, one.trigger, one.reason] for one in outcome.notices]
-        if outcome.trigger:
-            rows.append([name, outcome.paused_at, "pause", outcome.trigger, outcome.reason])
-        elif not outcome.notices:
-            rows.append([name, None, None, None, None])
+    for outcome in replayed:
+        pause = outcome | {"at": outcome["paused_at"], "action": "pause"}
+        found = outcome["notices"] + ([pause] if outcome["trigger"] else [])
+        for one in found:
+            place = f"line {one['line']}" if "line" in one else one["at"]
+            rows.append([outcome["id"], place, one["action"], one["trigger"], one["reason"]])
+        if not found:
+            rows.append([outcome["id"], None, None, None, None])
     if rows:
         print_table(["id", "message", "action", "trigger", "why"], rows)
         print()
-    paused = sum(outcome.trigger is not None for _, outcome in replayed)
+    paused = sum(outcome["trigger"] is not None for outcome in replayed)
     runs = "run" if len(replayed) == 1 else "runs"
     print(f"{paused:,} of {len(replayed):,} {runs} would have paused.")
