@@ -24,6 +24,7 @@ class Authenticator:
     def __init__(self, policy: Policy, generated_token: str | None) -> None:
         self._generated_token = generated_token
         self._throttle = Throttle()
+        self._codes = sessions.SignInCodes()
         self.set_policy(policy)
 
     def set_policy(self, policy: Policy) -> None:
@@ -74,21 +75,33 @@ class Authenticator:
         delay = await self._delay(request, access or token, now)
         if access is None:
             return sign_in_page(next_path, failed=True, slowed=_THROTTLED_NOTE if delay else "")
-        response = see_other(next_path)
-        response.set_cookie(
-            SESSION_COOKIE,
-            sessions.new_session(access, now),
-            max_age=sessions.LIFETIME_SECONDS,
-            httponly=True,
-            samesite="Lax",  # a link in a notification must open the signal
-            secure=request.headers.get("Origin", "").startswith("https:"),
-        )
-        return response
+        return _signed_in(request, access, next_path, now)
+
+    async def sign_in_by_link(self, request: web.Request, now: float) -> web.Response:
+        """A spent link still leads to its page, which asks for a token if there is no session."""
+        code, path = request.match_info["code"], request.match_info["path"]
+        next_path = path if _LOCAL_PATH.fullmatch(path) else "/"
+        access = self._codes.redeem(code, self._reviewers, now)
+        await self._delay(request, access or code, now)
+        return _signed_in(request, access, next_path, now) if access else see_other(next_path)
 
     async def _delay(self, request: web.Request, attempt: Access | str, now: float) -> float:
         if delay := self._throttle.delay(request.remote, attempt, now):
             await asyncio.sleep(delay)
         return delay
+
+
+def _signed_in(request: web.Request, access: Access, next_path: str, now: float) -> web.Response:
+    response = see_other(next_path)
+    response.set_cookie(
+        SESSION_COOKIE,
+        sessions.new_session(access, now),
+        max_age=sessions.LIFETIME_SECONDS,
+        httponly=True,
+        samesite="Lax",  # a link in a notification must open the signal
+        secure=request.headers.get("Origin", "").startswith("https:"),
+    )
+    return response
 
 
 def sign_in_page(next_path: str, *, failed: bool = False, slowed: str = "") -> web.Response:

@@ -61,6 +61,7 @@ class ReviewService:
         app.on_response_prepare.append(_add_security_headers)
         app.add_routes([web.get(path, self._probe) for path in PROBES])
         app.router.add_post("/sign-in", self._sign_in)
+        app.router.add_get("/sign-in/{code}{path:/.*}", self._sign_in_by_link, allow_head=False)
         app.router.add_static("/static", Path(__file__).with_name("static"))
         for route in ROUTES:
             # aiohttp's own pattern for a segment leaves out braces, which an id may have.
@@ -112,6 +113,9 @@ class ReviewService:
 
     async def _sign_in(self, request: web.Request) -> web.Response:
         return await self._auth.sign_in(request, self._guard.clock())
+
+    async def _sign_in_by_link(self, request: web.Request) -> web.Response:
+        return await self._auth.sign_in_by_link(request, self._guard.clock())
 
     async def _probe(self, request: web.Request) -> web.Response:
         """A store that refuses writes counts as ready, since the inbox can still be read."""
