@@ -38,10 +38,17 @@ TokenOption = Annotated[
 ]
 
 
+class NoToken(Exception):
+    pass
+
+
 class ReviewClient:
-    def __init__(self, url: str, token: str) -> None:
+    """With `local`, a request that no server is there for goes to that policy's SQLite file."""
+
+    def __init__(self, url: str, token: str, local: Policy | None = None) -> None:
         self.url = url.rstrip("/")
         self._token = token
+        self._local = local
 
     def get(self, path: str, **query: Any) -> Any:
         return self.request("GET", path, **query)
@@ -84,6 +91,13 @@ class ReviewClient:
                 yield from iter(lambda: reply.read(_CHUNK_BYTES), b"")
         except (OSError, HTTPException, UnicodeError) as error:
             cause = getattr(error, "reason", error)
+            if self._local and isinstance(cause, ConnectionRefusedError):  # so nothing was sent
+                from proxy.cli.local_store import has_store_file, local_review_url
+
+                if has_store_file(self._local.store):
+                    with local_review_url(self._local, path) as url:
+                        yield from ReviewClient(url, self._token).stream(method, path, body, query)
+                    return
             fail(
                 f"Can't reach Mayday at {self.url}: {getattr(cause, 'strerror', None) or cause}. "
                 "Start it with `mayday serve`, or give its reviewers' address with --url."
@@ -106,9 +120,14 @@ def connect(url: str | None, token: str | None, policy_path: Path | None = None)
     from proxy.config.addresses import checked_upstream_url
     from proxy.config.urls import local_url
 
+    local = None
     if not (url and token):
         policy = load(policy_path, "With both --url and --token, this command needs no policy.")
-        url, token = url or local_url(policy.admin.listen), token or _default_token(policy)
+        local = None if url else policy
+        try:
+            url, token = url or local_url(policy.admin.listen), token or default_token(policy)
+        except NoToken as error:
+            fail(str(error))
     url, token = url if "://" in url else f"http://{url}", token.strip()
     try:
         checked_upstream_url(url)
@@ -116,7 +135,8 @@ def connect(url: str | None, token: str | None, policy_path: Path | None = None)
         fail("--url must be like http://127.0.0.1:8788, with no user name or password.")
     if not token.isprintable():
         fail("A token can't hold a line break or another control character.")
-    return ReviewClient(url, token.encode().decode("latin-1"))  # which http.client sends as it is
+    as_sent = token.encode().decode("latin-1")  # which http.client sends as it is
+    return ReviewClient(url, as_sent, local)
 
 
 def quote_segment(name: str) -> str:
@@ -124,7 +144,7 @@ def quote_segment(name: str) -> str:
     return quote(name, safe="", errors="replace")
 
 
-def _default_token(policy: Policy) -> str:
+def default_token(policy: Policy) -> str:
     from proxy.config.access_keys import HASHED
     from proxy.review.generated_token import token_path
 
@@ -132,18 +152,22 @@ def _default_token(policy: Policy) -> str:
         unlimited = [one for one in reviewers if one.tenants is None and one.routes is None]
         # The audit log names whoever the token belongs to, so it must not be a guess.
         if len(candidates := unlimited or reviewers) > 1:
-            fail("The policy has several reviewers. Give your token with --token or MAYDAY_TOKEN.")
+            raise NoToken(
+                "The policy has several reviewers. Give your token with --token or MAYDAY_TOKEN."
+            )
         if candidates[0].token.startswith(HASHED):
-            fail("The policy has only the token's hash. Give yours with --token or MAYDAY_TOKEN.")
+            raise NoToken(
+                "The policy has only the token's hash. Give yours with --token or MAYDAY_TOKEN."
+            )
         return candidates[0].token
     path = token_path(policy.store)
     try:
         return path.read_text(errors="replace")
     except OSError as error:
-        fail(
+        raise NoToken(
             f"Can't read the token in {path}: {error.strerror}. Run this where `mayday serve` "
             "runs, or give the token that it printed with --token or MAYDAY_TOKEN."
-        )
+        ) from None
 
 
 def _without_none(fields: dict[str, Any]) -> dict[str, Any]:

@@ -14,24 +14,27 @@ URL_VARIABLES = {
     "gemini": ("GOOGLE_GEMINI_BASE_URL",),
 }
 Environment = Mapping[str, str]
+BaseUrls = dict[str, tuple[str, str]]  # by upstream: where the user has set one, and the URL
 
 
-def user_base_urls(policy: Policy, environ: Environment) -> dict[str, tuple[str, str]]:
-    """By upstream, the variable and base URL that the user has set, unless it is Mayday's."""
-    found = {}
-    for name, variables in URL_VARIABLES.items():
-        for variable in reversed(variables):
-            if (url := environ.get(variable)) and not _is_mayday(url, policy, environ):
-                found[name] = (variable, url)
-    return found
+def user_base_urls(policy: Policy, environ: Environment, configured: BaseUrls) -> BaseUrls:
+    """Those that aren't Mayday's. What an agent's own settings say goes over the environment."""
+    found = [
+        (name, (variable, url))
+        for name, variables in URL_VARIABLES.items()
+        for variable in reversed(variables)
+        if (url := environ.get(variable))
+    ]
+    found += configured.items()
+    return {name: one for name, one in found if not _is_mayday(one[1], policy, environ)}
 
 
-def with_user_base_urls(policy: Policy, environ: Environment) -> Policy:
+def with_user_base_urls(policy: Policy, base_urls: BaseUrls) -> Policy:
     """A key that is meant for the user's own endpoint must not go to the provider by default."""
     if "upstreams" in policy.model_fields_set:
         return policy
     upstreams = dict(policy.upstreams)
-    for name, (variable, url) in user_base_urls(policy, environ).items():
+    for name, (variable, url) in base_urls.items():
         try:
             upstreams[name] = Upstream(kind="model", url=checked_upstream_url(url))
         except ValueError as error:
@@ -39,9 +42,9 @@ def with_user_base_urls(policy: Policy, environ: Environment) -> Policy:
     return policy.model_copy(update={"upstreams": upstreams})
 
 
-def url_notes(policy: Policy, environ: Environment, *, is_own: bool) -> list[str]:
+def url_notes(policy: Policy, base_urls: BaseUrls, *, is_own: bool) -> list[str]:
     notes = []
-    for name, (variable, url) in user_base_urls(policy, environ).items():
+    for name, (variable, url) in base_urls.items():
         upstream = policy.upstreams.get(name)
         if is_own and upstream and upstream.url.rstrip("/") == url.rstrip("/"):
             notes.append(f"{variable} was set, so Mayday sends those calls on to {_host(url)}.")
@@ -55,19 +58,13 @@ def url_notes(policy: Policy, environ: Environment, *, is_own: bool) -> list[str
 
 
 def environment_for(
-    policy: Policy, run_url: str, run_id: str, environ: Environment
+    policy: Policy, run_url: str, run_id: str, environ: Environment, base_urls: BaseUrls
 ) -> dict[str, str]:
     """An upstream that the policy lacks is set too, so that its calls fail rather than pass by."""
-    tokens = [written_digest(reviewer.token) for reviewer in policy.admin.reviewers.values()]
-    environment = {
-        name: value
-        for name, value in environ.items()
-        # An agent must not be its own reviewer.
-        if name != "MAYDAY_TOKEN" and key_digest(value) not in tokens
-    }
+    environment = without_tokens(policy, environ)
     for name, variables in URL_VARIABLES.items():
         upstream = policy.upstreams.get(name)
-        needs_version = name == "openai" and _lacks_version(upstream, environ)
+        needs_version = name == "openai" and _lacks_version(upstream, base_urls)
         url = f"{run_url}/{name}{'/v1' if needs_version else ''}"
         environment |= dict.fromkeys(variables, url)
     if any(name.lower() in ("http_proxy", "all_proxy") for name in environ):
@@ -77,11 +74,21 @@ def environment_for(
     return environment | {"MAYDAY_URL": run_url, "MAYDAY_RUN": run_id}
 
 
-def _lacks_version(upstream: Upstream | None, environ: Environment) -> bool:
+def without_tokens(policy: Policy, environ: Environment) -> dict[str, str]:
+    """An agent must not be its own reviewer."""
+    tokens = [written_digest(reviewer.token) for reviewer in policy.admin.reviewers.values()]
+    return {
+        name: value
+        for name, value in environ.items()
+        if name != "MAYDAY_TOKEN" and key_digest(value) not in tokens
+    }
+
+
+def _lacks_version(upstream: Upstream | None, base_urls: BaseUrls) -> bool:
     """OpenAI's clients expect the version in the base URL, and the others add their own."""
     if upstream is None:
         return True
-    is_base_url = any(upstream.url == environ.get(variable) for variable in URL_VARIABLES["openai"])
+    is_base_url = "openai" in base_urls and upstream.url == base_urls["openai"][1]
     return not (is_base_url or "/v1" in urlsplit(upstream.url).path)
 
 

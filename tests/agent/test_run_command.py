@@ -5,8 +5,10 @@ import json
 import os
 import re
 import signal
+import subprocess
 import sys
 
+import aiohttp
 import pytest
 
 from tests.support.mayday import TOKEN, Mayday, completed, until
@@ -166,10 +168,73 @@ async def test_the_users_base_url_is_the_upstream_where_the_policy_names_none(ru
     assert "sends those calls on to 127.0.0.1" in command.said and "15 tokens" in command.said
 
 
+async def test_a_signal_reaches_a_wrappers_children(run):
+    agent = "import os, time; os.setsid(); print('ready', flush=True); time.sleep(120)"
+    command = await run("--", "sh", "-c", f'"{sys.executable}" -c "{agent}"; true', code=None)
+    await command.process.stdout.readline()
+    command.process.terminate()
+    async with asyncio.timeout(60):  # the agent holds the pipe for as long as it lives
+        assert await command.end() == 143
+
+
+async def test_a_stops_link_signs_in_once_and_holds_no_token(run, model):
+    model.says(PUSH)
+    command = await run("--preset", "coding")
+    link = (await until(lambda: re.search(r"Or open (\S+)\n", command.said), 90))[1]
+    assert TOKEN not in command.said and "\a" not in command.said
+    for status in (200, 401):
+        jar = aiohttp.CookieJar(unsafe=True)
+        async with aiohttp.ClientSession(cookie_jar=jar) as browser, browser.get(link) as page:
+            assert (page.status, "git push" in await page.text()) == (status, status == 200)
+
+
+async def test_a_run_is_decided_on_the_local_store_and_carried_on(run, model, tmp_path):
+    async def mayday(*arguments):
+        command = [sys.executable, "-m", "proxy", *arguments]
+        options = {"cwd": tmp_path, "capture_output": True, "text": True}
+        return await asyncio.to_thread(subprocess.run, command, **options)
+
+    model.always(PUSH)
+    policy = OWN + "store: sqlite:///.mayday/runs.db\ndefaults: {paused: {on_blocked: error}}"
+    first = await run("--preset", "coding", "--usd", "5", policy=policy)
+    assert await first.end() == 3 and "1 stop: 1 by require_approval." in first.said
+    signal_id = re.search(r"by signal (\w+)", first.said)[1]
+
+    refused = await mayday("approve", signal_id, "--token", "not-the-reviewers-token")
+    assert refused.returncode == 1 and "doesn't know this token" in refused.stderr
+    assert (await mayday("resume", signal_id)).returncode == 1  # a gate can't be resumed
+    assert "is resolved" in (await mayday("approve", signal_id)).stdout
+    decision = json.loads((await mayday("audit")).stdout.splitlines()[-1])
+    assert (decision["kind"], decision["by"]) == ("decision", "ops")
+
+    second = await run("--continue", "--strict", policy=policy)
+    assert await second.end() == 0 and "git push" in second.out
+    assert "budget of $5.00. So far" in second.said and "1 tool call." in second.said
+    run_id = re.search(r"Run (\w+)", first.said)[1]
+    third = await run("--run", run_id, policy=policy)  # the approval is used, and the preset holds
+    assert await third.end() == 3 and "ended paused" in third.said
+
+
+async def test_an_agent_without_tools_is_named_while_it_runs(run, model):
+    model.says("Run this: git push -f")
+    command = await run(code=f"{AGENT}\nimport time; time.sleep(120)")
+    await until(lambda: "No gate applies" in command.said, 90)
+    assert command.process.returncode is None
+
+
+async def test_strict_fails_on_a_gated_file_that_a_script_changed(run, tmp_path):
+    await (await asyncio.create_subprocess_exec("git", "init", "-q", tmp_path)).wait()
+    command = await run("--preset", "coding", "--strict", code="open('.env', 'w').write('A=1')")
+    assert await command.end() == 3
+    assert "1 gated file changed without approval:\nmayday:   .env (Secrets file)" in command.said
+
+
 @pytest.mark.parametrize(
     ("options", "status", "cause"),
     [
         (("--", "no-such-agent"), 127, "was not found"),
+        (("--continue", "true"), 1, "no run to continue"),
+        (("--run", "run_typo", "true"), 1, "no run run_typo"),
         (("--usd", "nan", "true"), 1, "--usd must be"),
         (("--tenant", "acme", "true"), 1, "--tenant"),
     ],
@@ -177,3 +242,19 @@ async def test_the_users_base_url_is_the_upstream_where_the_policy_names_none(ru
 async def test_bad_options_name_their_cause(run, options, status, cause):
     command = await run(*options, code=None)
     assert await command.end() == status and cause in command.said
+
+
+async def test_the_local_store_ends_overdue_signals_first_and_sends_nothing(run, model, tmp_path):
+    policy = f"""{OWN}store: sqlite:///.mayday/runs.db
+notify: {{escalated: {{command: [touch, sent]}}}}
+defaults:
+  paused: {{on_blocked: error}}
+  on_timeout: {{after: 3600, action: escalate, route: escalated}}
+"""
+    assert await (await run("--usd", "0", policy=policy)).end() == 3
+    later = "import time; now = time.time; time.time = lambda: now() + 3601"
+    code = f"{later}; from proxy.cli.main import main; main()"
+    command = [sys.executable, "-c", code, "signals", "--json"]
+    listed = await asyncio.to_thread(subprocess.check_output, command, cwd=tmp_path)
+    assert json.loads(listed)["recommended_route"] == "escalated"
+    assert not (tmp_path / "sent").exists()
