@@ -10,6 +10,7 @@ import pytest
 
 from tests.steering.scenes import WORDS, amounts, begun, goes_on, held, policy, refund
 from tests.story.agent import Agent
+from tests.support.conversation import events_of
 from tests.support.mayday import until
 from tests.support.model import Turn
 
@@ -149,3 +150,14 @@ async def test_a_run_that_is_told_nothing_crosses_unchanged(mayday, model, mode,
     model.says("Done.")
     got = await m.post(f"/r/job/anthropic{agent.path}", data=body, headers=JSON)
     assert (model.requests[1].body, got.body) == (body, model.requests[1].sent)
+
+
+async def test_a_client_that_adds_what_had_streamed_is_told_of_the_approval(mayday, model):
+    m = await mayday(policy("error"))
+    agent = Agent(m, format="responses", stream=True)
+    model.says(refund(6000), refund(6000))
+    await approved_late(m, agent)
+    done = [one for one in events_of(model.requests[0].sent) if one["type"].endswith("item.done")]
+    agent.history += [one["item"] for one in done[:-1]]
+    assert amounts(await agent.turn()) == [6000]
+    assert model.requests[1].transcript.places("approved the call")

@@ -11,6 +11,11 @@ from proxy.wire.json_access import Json
 
 
 class ResponsesEditor(HistoryEditor):
+    @property
+    def is_mid_turn(self) -> bool:
+        """Not after a message, with which Codex ends its history when a stream has broken off."""
+        return super().is_mid_turn and self._entries[-1].get("role") != "assistant"
+
     @staticmethod
     def turn_of(document: Json) -> list[Json]:
         return list(document.get("output") or [])
