@@ -4,6 +4,8 @@ No check rests on timing: each follows from what had been acknowledged when a re
 """
 
 import asyncio
+import json
+import re
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -208,6 +210,72 @@ async def held_reply(world, rng):
         world.check("gate", rejected != 200, f"{run} was given a rejected call")
 
 
+async def slow_approval(world, rng):
+    """The approval comes after the refusal, and then copies of the request race for the reply."""
+    run, amount = world.run("slow"), rng.choice((9, 5))
+    talk, exchange = world.plan_turn(rng, Turn("Refunding.", [("refund", {"amount": 9})]))
+    exchange.is_steered = True
+    if not (signal := await withheld(world, rng, run, talk, exchange)):
+        return
+    edit = {"arguments": {"amount": 5}} if amount == 5 else {}
+    approved = await world.decide(rng, signal, "approve", **edit)
+    exchange.turn = Turn("Something else.")
+    heard = await asyncio.gather(*(world.ask(rng, run, talk, exchange) for _ in range(3)))
+    calls = [call for one in heard if one for call in one.calls]
+    world.check("gate", calls in ([], [("refund", {"amount": amount})]), f"{run} got {calls}")
+    is_calm = all(one and (not one.error or "takes the place" in str(one.error)) for one in heard)
+    world.check("nothing lost", calls or not (approved == 200 and is_calm), f"{run} got nothing")
+    world.seen["kept reply delivered" + " with an edit" * bool(edit)] += bool(calls)
+
+
+async def withheld(world, rng, run, talk, exchange):
+    """The id of the signal that stopped this turn's reply, if the agent heard of one."""
+    heard = await world.ask(rng, run, talk, exchange)
+    found = heard and "approval" in str(heard.error) and re.search(rb"sig_\w+", heard.raw)
+    return found[0].decode() if found else None
+
+
+async def correction(world, rng):
+    run, headers = world.run("corrected"), {"Mayday-Workflow": "patient"}
+    talk, exchange = world.plan_turn(rng, Turn("Refunding.", [("refund", {"amount": 9})]))
+    exchange.is_steered, words = True, f"Send a voucher, {run}."
+    held = asyncio.create_task(world.ask(rng, run, talk, exchange, headers=headers))
+    while not held.done():
+        got = await world.request(rng, "GET", "/signals", params={"run_id": run}, review=True)
+        if got and got.status == 200 and (items := got.json["items"]):
+            exchange.turn = Turn("A voucher.", [("send_voucher", {})])
+            if await world.decide(rng, items[0]["id"], "reject", tell=words) in (200, 409):
+                break
+        await asyncio.wait([held], timeout=0.1)
+    if (heard := await held) and heard.calls:
+        world.seen["rejection corrected"] += 1
+        world.check("gate", heard.calls == [("send_voucher", {})], f"{run} got {heard.calls}")
+        times = len(exchange.received.transcript.places(words))
+        world.check("told", times == 1, f"{run} was told {times} times")
+
+
+async def told_run(world, rng):
+    """Whichever replica a later turn reaches, the words are there once, at the same place."""
+    run = world.run("told")
+    path, words = f"/tenants/default/runs/{run}/pause", f"Be brief, {run}."
+    got = await world.request(rng, "POST", path, json={"reason": "A look"}, review=True)
+    if not (got and got.status < 300):
+        return
+    if await world.decide(rng, got.json["id"], "resume", tell=words) != 200:
+        return
+    talk, exchange = world.plan_turn(rng, Turn("Yes."))
+    exchange.is_steered, places = True, []
+    for topic in ("the order", "its price", "a gift card"):
+        exchange.sent, exchange.received = json.dumps(talk.body).encode(), None
+        heard = await world.ask(rng, run, talk, exchange)
+        places += [exchange.received.transcript.places(words)] if exchange.received else []
+        if heard and heard.finished and not heard.error:
+            talk.add(heard)
+            talk.user(f"Now {topic}.")
+    world.check("told", all(len(one) == 1 and one == places[0] for one in places), (run, places))
+    world.seen["told on three turns"] += len(places) == 3
+
+
 async def spender(world, rng):
     """Calls race for one run's budget, or several runs' calls for one user's."""
     runs = [world.run("spender") for _ in range(rng.choice((1, 3)))]
@@ -287,4 +355,5 @@ EPISODES = (
     *(unlucky_write,) * 4,
     *(unlucky_mcp_write, new_key_each_time, another_run_reads, unread_answer),
     *(impatient_write, paused_run, gated_write, held_reply, spender, caller, broken_turn),
+    *(slow_approval, correction, told_run),
 )

@@ -44,6 +44,10 @@ ENOUGH = Counter(
         "race decided": 5,
         "approval spent": 1,
         "held reply released": 1,
+        "kept reply delivered": 1,
+        "kept reply delivered with an edit": 1,
+        "rejection corrected": 1,
+        "told on three turns": 1,
         "run's tokens spent": 1,
         "user's tokens spent": 1,
         "tool calls spent": 1,
@@ -136,6 +140,7 @@ async def audit(world):
     for key, decision in world.decisions:
         world.check("nothing lost", stored[key] == [decision], f"{decision}: {stored[key]}")
 
+    world.check("told", not world.model.refusals, world.model.refusals)
     for path, times in Counter(one.path for one in world.tool.ledger).items():
         world.check("no duplicate", times == 1, f"{path} was applied {times} times")
     for one in world.replicas:

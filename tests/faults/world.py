@@ -46,6 +46,7 @@ class Exchange:
     turn: object = None
     arrived: asyncio.Event = field(default_factory=asyncio.Event)
     received: object = None  # as the model saw it
+    is_steered: bool = False  # Mayday may change it, and the model may be asked again
 
 
 class World:
@@ -136,7 +137,7 @@ class World:
             return None
         heard = talk.read(got.body)
         was_held = headers.get("Mayday-Workflow") == "patient"  # so it may have keep-alives
-        if heard.finished and not (heard.error or was_held):
+        if heard.finished and not (heard.error or was_held or exchange.is_steered):
             self.seen["reply compared"] += 1
             self.check("bytes", got.body == exchange.received.sent, f"a reply to {run}")
         return heard
@@ -158,8 +159,9 @@ class World:
 
     def _model_says(self, received):
         exchange = self._exchanges[re.search(rb"prompt-\d+", received.body)[0].decode()]
-        self.check("bytes", received.body == exchange.sent, received.body)
-        self.check("no duplicate", exchange.received is None, "a model call was sent twice")
+        if not exchange.is_steered:
+            self.check("bytes", received.body == exchange.sent, received.body)
+            self.check("no duplicate", exchange.received is None, "a model call was sent twice")
         exchange.received = received
         exchange.arrived.set()
         return exchange.turn

@@ -143,8 +143,10 @@ class Mayday:
 
 
 class InProcess(Mayday):
+    listen = FREE
+
     async def start(self):
-        policy = Settings(self.policy_path, FREE, FREE, self.store_url).load()
+        policy = Settings(self.policy_path, self.listen, FREE, self.store_url).load()
         self.service = await Service(policy, only=self.only).start()
         self.guard = self.service.guard
         self.url, self.review_url = self.service.url, self.service.review_url
