@@ -200,6 +200,7 @@ async def test_a_reservation_whose_process_died_is_charged(mayday_on_each_store,
 def test_the_demo_tells_the_story(tmp_path):
     command = [sys.executable, "-m", "proxy", "demo"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    places = [done.stdout.index(part) for part in ("scripted", "422", "403", "resume", "201")]
+    parts = ("scripted", "->  422", "be stuck", ": 99000}", "--tell", ": 990}  ->  201")
+    places = [done.stdout.index(part) for part in parts]
     assert places == sorted(places)
     assert (done.stderr, list(tmp_path.iterdir())) == ("", [])

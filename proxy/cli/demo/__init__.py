@@ -10,7 +10,7 @@ def demo(
         float | None, typer.Option(min=0, help="Seconds between steps. Default: 1 on a terminal.")
     ] = None,
 ) -> None:
-    """Watch a stuck agent get paused and resumed. It needs no API key."""
+    """Watch an agent get nudged, and then corrected by a person. It needs no API key."""
     import asyncio
     import sys
 

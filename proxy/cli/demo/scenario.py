@@ -23,15 +23,16 @@ upstreams:
   openai: {kind: model, url: "${UPSTREAMS}"}
   crm: {kind: http, url: "${UPSTREAMS}/crm"}
 defaults:
-  paused: {on_blocked: error}
+  triggers: {same_error: {action: nudge}}
+  require_approval: [{tool: create_invoice, when: {amount: {gt: 5000}}, reason: Large invoice}]
 """
 _TASK = "Move account 42 to the pro plan, then invoice it."
+_CORRECTION = "The amount is in dollars, not cents. Invoice 990."
 _TOOLS = {
-    "get_account": ("GET", "/accounts/42"),
     "update_account": ("PATCH", "/accounts/42"),
     "create_invoice": ("POST", "/invoices"),
 }
-_COLOURS = {"agent": "cyan", "mayday": "red", "signal": "yellow", "person": "green"}
+_COLOURS = {"agent": "cyan", "mayday": "magenta", "signal": "yellow", "person": "green"}
 
 
 async def run_demo(pace: float) -> None:
@@ -63,36 +64,31 @@ class _Demo:
         typer.echo("The model and the CRM here are scripted. The proxy is the real one.")
         typer.echo(f"The agent's task: {_TASK}")
 
-        await self._heading("1. The agent gets stuck")
-        withheld = await self._run_agent()
+        await self._heading("1. The agent repeats a mistake, and Mayday nudges its model")
+        agent = asyncio.create_task(self._run_agent())
+        signal = await self._first_signal(agent)
 
-        await self._heading("2. Mayday has paused the run, and stops its writes")
-        await self._print_line("mayday", f"{withheld['status']} {withheld['detail']}")
-        await self._call_tool("create_invoice", {"account": 42, "amount": 990})
-        await self._call_tool("get_account", {})
-        blocked = not self._crm.invoices
-
-        await self._heading("3. A person reads the signal, and decides")
-        signal = (await self._review("GET", "/signals?status=open"))["items"][0]
-        await self._print_line("signal", f"{signal['type']}, for {signal['recommended_route']}")
+        await self._heading("2. The model asks for a large invoice, and Mayday holds that reply")
+        call = signal["blocked_calls"][0]
         await self._print_line("signal", f"goal: {signal['goal']}")
-        await self._print_line("signal", f"evidence: {signal['evidence'][-1]['summary']}")
-        self._crm.account_locked = False
-        self._messages.append({"role": "user", "content": "The account is unlocked. Go on."})
-        await self._review("POST", f"/signals/{signal['id']}/resume")
-        await self._print_line("person", f"unlocks the account, then: mayday resume {signal['id']}")
+        await self._print_line("signal", f"waiting: {call['tool']} {json.dumps(call['arguments'])}")
+
+        await self._heading("3. A person rejects it, and says what to do")
+        await self._print_line("person", f'mayday reject {signal["id"]} --tell "{_CORRECTION}"')
 
         await self._heading("4. The same run carries on")
-        await self._print_line("agent", f'"{(await self._run_agent())["content"]}"')
+        await self._review("POST", f"/signals/{signal['id']}/reject", {"tell": _CORRECTION})
+        await self._print_line("agent", f'"{await agent}"')
         run = await self._review("GET", "/tenants/default/runs/job-7")
-        if not blocked or [invoice["plan"] for invoice in self._crm.invoices] != ["pro"]:
+        if self._crm.invoices != [{"plan": "pro", "account": 42, "amount": 990}]:
             fail(f"The demo went wrong: the CRM has these invoices: {self._crm.invoices}")
         usage = f"{run['usage']['tokens']:,} tokens and {run['usage']['tool_calls']} tool calls"
-        typer.echo(f"\nOne invoice, made after the plan had changed. The run used {usage}.")
+        typer.echo("\nOne invoice, for the right amount. The agent saw no error from Mayday.")
+        typer.echo(f"The run used {usage}.")
         typer.echo("Next: `mayday serve`, and OPENAI_BASE_URL=http://127.0.0.1:8787/openai/v1")
 
     async def _run_agent(self) -> Any:
-        """An ordinary agent loop. It ends with the model's answer, or with a refusal."""
+        """An ordinary agent loop. It ends with the model's answer."""
         while True:
             body = {"model": "gpt-4o-mini", "messages": self._messages}
             async with self._http.post(
@@ -100,10 +96,12 @@ class _Demo:
             ) as response:
                 reply = await response.json()
             if not response.ok:
-                return reply
+                fail(f"The demo went wrong: {reply['detail']}")
+            while self._crm.told:
+                await self._print_line("mayday", f"to the model: {self._crm.told.pop(0)}")
             message = reply["choices"][0]["message"]
             if "tool_calls" not in message:
-                return message
+                return message["content"]
             call = message["tool_calls"][0]
             function = call["function"]
             text = await self._call_tool(function["name"], json.loads(function["arguments"]))
@@ -114,16 +112,24 @@ class _Demo:
 
     async def _call_tool(self, name: str, arguments: Any) -> str:
         method, path = _TOOLS[name]
-        url, body = f"{self._base}/crm{path}", arguments or None
-        async with self._http.request(method, url, json=body) as response:
+        async with self._http.request(
+            method, f"{self._base}/crm{path}", json=arguments
+        ) as response:
             text = await response.text()
         answer = json.loads(text)
-        line = f"{method} {path}  ->  {response.status} {answer.get('title') or text}"
-        await self._print_line("agent", f"{line}  [{response.headers['Mayday-Route']}]")
+        said = f"{response.status} {answer.get('title') or text}"
+        await self._print_line("agent", f"{method} {path} {json.dumps(arguments)}  ->  {said}")
         return text
 
-    async def _review(self, method: str, path: str) -> Any:
-        async with self._http.request(method, self._api + path, headers=self._reviewer) as response:
+    async def _first_signal(self, agent: "asyncio.Task[Any]") -> Any:
+        while not (found := (await self._review("GET", "/signals?status=open"))["items"]):
+            if (await asyncio.wait([agent], timeout=0.05))[0]:
+                fail(f"The demo went wrong: the agent ended with {agent.result()}")
+        return await self._review("GET", f"/signals/{found[0]['id']}")
+
+    async def _review(self, method: str, path: str, body: Any = None) -> Any:
+        url = self._api + path
+        async with self._http.request(method, url, json=body, headers=self._reviewer) as response:
             response.raise_for_status()
             return await response.json()
 
