@@ -13,9 +13,11 @@ from proxy.cli import (
     policy,
     replay,
     run,
+    runs,
     serve,
     signals,
     store,
+    undelivered,
     usage,
 )
 
@@ -38,6 +40,9 @@ app.command()(policy.new_key)
 app.command()(policy.schema)
 for command in signals.COMMANDS:
     app.command()(command)
+app.command()(runs.runs)
+app.command()(runs.timeline)
+app.command()(undelivered.undelivered)
 app.command()(insights.insights)
 app.command()(usage.usage)
 app.command()(audit.audit)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from proxy.config.policy import Policy
 
 _TIMEOUT_SECONDS = 60
+_MAX_PAGE_SIZE = 1000
 _CHUNK_BYTES = 64 * 1024
 
 UrlOption = Annotated[
@@ -52,6 +53,15 @@ class ReviewClient:
 
     def get(self, path: str, **query: Any) -> Any:
         return self.request("GET", path, **query)
+
+    def get_all(self, path: str, most: int, **query: Any) -> tuple[list[Any], bool]:
+        """The items of as many pages as it takes, and whether there are more."""
+        found: list[Any] = []
+        while len(found) < most and query.get("cursor", "first"):
+            page = self.get(path, **query, limit=min(most - len(found), _MAX_PAGE_SIZE))
+            found += page["items"]
+            query["cursor"] = page["next"]
+        return found, bool(query["cursor"])
 
     def request(
         self, method: str, path: str, body: dict[str, Any] | None = None, /, **query: Any

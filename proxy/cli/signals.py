@@ -10,8 +10,6 @@ from proxy.cli.common import JsonOption, PolicyOption, fail, print_json, printab
 from proxy.cli.review_client import TokenOption, UrlOption, connect, quote_segment
 from proxy.cli.signals_text import outcome_line, print_signal, print_signals
 
-_MAX_PAGE_SIZE = 1000
-
 Body = dict[str, Any]
 SignalId = Annotated[str, typer.Argument(metavar="SIGNAL", help="The signal's id.")]
 CallOption = Annotated[
@@ -40,11 +38,7 @@ def signals(
     client = connect(url, token, config)
     query: dict[str, Any] = {"tenant": tenant, "run_id": run, "route": route, "type": kind}
     query["status"] = None if status == "all" else status
-    found: list[dict[str, Any]] = []
-    while len(found) < limit and query.get("cursor", "first"):
-        page = client.get("/api/v1/signals", **query, limit=min(limit - len(found), _MAX_PAGE_SIZE))
-        found += page["items"]
-        query["cursor"] = page["next"]
+    found, has_more = client.get_all("/api/v1/signals", limit, **query)
     if as_json:
         for signal in found:
             print_json(signal)
@@ -52,7 +46,7 @@ def signals(
         print_signals(found)
     else:
         print("No signals." if status == "all" else f"No {status} signals.")
-    if query["cursor"]:
+    if has_more:
         typer.echo(f"There are more than these {limit:,}. Raise --limit to see them.", err=True)
 
 
@@ -68,8 +62,11 @@ def show(
     signal = client.get(f"/api/v1/signals/{quote_segment(signal_id)}")
     if as_json:
         print_json(signal)
-    else:
-        print_signal(signal, client.url)
+        return
+    for call in signal["blocked_calls"]:
+        if call["is_cut"]:
+            call |= client.get(f"/api/v1/signals/{signal['id']}/calls/{call['id']}")
+    print_signal(signal, client.url)
 
 
 def _decision_command(own_fields: Callable[..., Body]) -> Callable[..., None]:
@@ -175,6 +172,13 @@ def resume(
         list[str] | None, typer.Option(metavar="ID=TEXT", help="Answer one question. Repeatable.")
     ] = None,
     tell: TellOption = None,
+    send_again: Annotated[
+        bool | None,
+        typer.Option(
+            "--send-again/--skip-writes",
+            help="First approve, or reject, each blocked write that may have completed.",
+        ),
+    ] = None,
 ) -> Body:
     """Resolve a signal, so that its run goes on."""
     if any("=" not in one for one in answer_to or ()):
@@ -184,6 +188,7 @@ def resume(
         "budget": {name: amount for name, amount in top_up.items() if amount},
         "answer": answer,
         "tell": tell,
+        "unknown_writes": {True: "send_again", False: "skip", None: None}[send_again],
         "answers": dict(one.split("=", 1) for one in answer_to or ()),
     }
 

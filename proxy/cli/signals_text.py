@@ -22,7 +22,7 @@ def print_signals(signals: list[SignalJson]) -> None:
         ("SIGNAL", "AGE", "SEVERITY", "STATUS", "TENANT", "RUN", "ROUTE", "REASON"),
         (
             (
-                *(one["id"], _age(one["created_at"]), one["severity"], _status(one)),
+                *(one["id"], age(one["created_at"]), one["severity"], _status(one)),
                 *(one["tenant_id"], one["run_id"], one["recommended_route"], one["reason"]),
             )
             for one in signals
@@ -41,7 +41,8 @@ def print_signal(signal: SignalJson, url: str) -> None:
 
 def outcome_line(signal: SignalJson, decision: str) -> str:
     if signal["status"] == "resolved":
-        return _line(f"{DONE[decision]}. {signal['id']} is resolved.")
+        remains = [f"But: {one}" for one in signal["decisions"][-1]["remains"]]
+        return "\n".join(map(_line, [f"{DONE[decision]}. {signal['id']} is resolved.", *remains]))
     pending = sum(call["status"] == "pending" for call in signal["blocked_calls"])
     left = f", with {counted(pending, 'call')} to decide" if pending else ""
     return _line(f"{DONE[decision]}. {signal['id']} is {signal['status']}{left}.")
@@ -54,8 +55,10 @@ def _sections(signal: SignalJson, url: str) -> Iterator[tuple[str, Iterable[str 
     yield "User", [signal["user_id"]]
     yield "Workflow", [signal["workflow_name"]]
     times = counted(signal["count"], "time")
-    yield "Raised", [f"{_age(signal['created_at'])} ago, {times}"]
+    yield "Raised", [f"{age(signal['created_at'])} ago, {times}"]
     yield "Route", [signal["recommended_route"]]
+    yield "Tripped by", [signal["tripped_by"]]
+    yield "The agent says", _quoted(signal["agent_message"] or "")
     yield "Model's draft", [signal["summary"]]
     yield "Goal", [signal["goal"]]
     yield "Last safe state", [signal["last_safe_state"] or "nothing has worked yet"]
@@ -64,6 +67,8 @@ def _sections(signal: SignalJson, url: str) -> Iterator[tuple[str, Iterable[str 
         yield "Question", _question(question)
     for call in signal["blocked_calls"]:
         yield "Blocked call", _call(call)
+    if signal["has_unlisted_calls"]:
+        yield "Not listed", ["It has blocked more calls than these. A resume lets them go on too."]
     for label, name, layout in (
         ("Last calls", "last_calls", "{mark} {tool}: {summary}"),
         ("Evidence", "evidence", "{kind}: {summary}"),
@@ -83,7 +88,9 @@ def _sections(signal: SignalJson, url: str) -> Iterator[tuple[str, Iterable[str 
 
 
 def _question(question: dict[str, Any]) -> Iterator[str]:
-    yield f"{question['id']}: {question['text']}"
+    first, _, rest = question["text"].partition("\n")
+    yield f"{question['id']}: {first}"
+    yield from _quoted(rest)
     yield from (f"  - {option}" for option in question["options"])
     yield from (f"  {name}: {question[name]}" for name in ("default", "answer") if question[name])
 
@@ -91,6 +98,8 @@ def _question(question: dict[str, Any]) -> Iterator[str]:
 def _call(call: dict[str, Any]) -> Iterator[str | None]:
     yield f"{call['id']} ({call['status']}) {call['tool']}"
     yield call["warning"]
+    if call["is_cut"]:
+        yield "It is too long to show whole. Approving or resuming releases the unseen part too."
     arguments = json.dumps(call["arguments"], indent=2, ensure_ascii=False)
     yield from (f"| {line}" for line in f"{arguments}\n{call['diff'] or ''}".rstrip().split("\n"))
     if (approved := call["approved_arguments"]) is not None:
@@ -101,9 +110,14 @@ def _call(call: dict[str, Any]) -> Iterator[str | None]:
 
 def _decision(decision: dict[str, Any]) -> Iterator[str]:
     note = f": {decision['note']}" if decision["note"] else ""
-    yield f"{decision['decision']} by {decision['by']}, {_age(decision['at'])} ago{note}"
-    if decision["tell"]:
-        yield f"  told the model: {decision['tell']}"
+    yield f"{decision['decision']} by {decision['by']}, {age(decision['at'])} ago{note}"
+    for label, name in (("answered", "answer"), ("told the model", "tell")):
+        if decision[name]:
+            yield f"  {label}: {decision[name]}"
+
+
+def _quoted(text: str) -> list[str]:
+    return [f"| {line}" for line in text.splitlines()]
 
 
 def _commands(signal: SignalJson) -> Iterator[str]:
@@ -112,6 +126,13 @@ def _commands(signal: SignalJson) -> Iterator[str]:
         if choice in ("approve", "reject"):
             which = pending[0] if len(pending) == 1 else "ID"
             yield f"mayday {choice} {signal['id']} --call {which}"
+        elif choice == "resume" and signal["trigger"] == "outcome_unknown" and pending:
+            yield from (
+                f"mayday resume {signal['id']} --{how}" for how in ("send-again", "skip-writes")
+            )
+        elif choice == "resume" and signal["shortfall"]:
+            more = (f"--{name.replace('_', '-')} N" for name in signal["shortfall"])
+            yield f"mayday resume {signal['id']} {' '.join(more)}"
         elif choice in DONE:
             yield f"mayday {choice} {signal['id']}"
 
@@ -120,7 +141,7 @@ def _status(signal: SignalJson) -> str:
     return f"{signal['status']} (shadow)" if signal["shadow"] else str(signal["status"])
 
 
-def _age(moment: str) -> str:
+def age(moment: str) -> str:
     return duration(time.time() - datetime.fromisoformat(moment).timestamp())
 
 

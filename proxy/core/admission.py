@@ -19,6 +19,7 @@ from proxy.core.signals.call_preview import blocked_call
 from proxy.core.signals.lifecycle import SignalDetails, list_call, load_signal, raise_signal
 from proxy.core.signals.routing import route_for
 from proxy.core.spending import check_time_past_warning, count_calls
+from proxy.core.steps import note_refusal, note_writes
 from proxy.core.triggers import check_retry
 
 MAY_HAVE_COMPLETED = "An earlier attempt may have completed."
@@ -39,6 +40,7 @@ class Admission:
         self._calls: list[Call] = []
         self._counted: list[int] = []  # those of them that count toward budgets
         self.approved: list[tuple[Call, list[CallDecision]]] = []
+        self._writes: list[Call] = []
         self._notices: list[tuple[Finding, SignalDetails]] = []
         self._reads = 0  # in a pause
         self._over_budget = 0  # calls that were approved though they don't fit
@@ -51,6 +53,7 @@ class Admission:
                 self.check(call, effect)
             except Refusal as refusal:
                 refusals.append(refusal.with_traceback(None))
+                note_refusal(self._ctx.txn, self._ctx.run, refusal, call)
         if refusals:
             refusals.sort(key=lambda one: ((*_WORST_FIRST, one.kind).index(one.kind), not one.tell))
             raise refusals.pop(0)  # a frame that kept it would be a cycle, and keep the request too
@@ -70,6 +73,7 @@ class Admission:
         ctx, run = self._ctx, self._ctx.run
         if effect and not call.is_continuation:
             self._counted.append(len(self._calls))
+            self._writes += [call] if effect == "write" else []
         self._calls.append(call)
         findings = self._findings(call, effect)
         if findings or check_repeat or run.open_signals or run.has_call_decisions or ctx.pauses:
@@ -88,6 +92,8 @@ class Admission:
         if self._reads:
             ctx.run.use_allowance(ctx.pauses, site, self._reads)
         ctx.run.set_gates(self._gates)
+        if self._writes:
+            note_writes(ctx.txn, ctx.run, self._writes)
         for finding, details in self._notices:
             raise_signal(ctx, finding, details)
         if counted or site == "endpoint":
@@ -253,7 +259,8 @@ class Admission:
         return replace(identity_of(call), nth=copies + 1)
 
     def _blocked_calls(self) -> list[BlockedCall]:
-        return [blocked_call(self._calls[i], self._identity(i)) for i in self._counted[:MAX_CALLS]]
+        counted = self._counted[: MAX_CALLS + 1]  # one more shows that there are more
+        return [blocked_call(self._calls[i], self._identity(i)) for i in counted]
 
     def _route(self, finding: Finding, call: Call) -> str:
         return route_for(finding, call.tool, self._ctx.run.tenant, self._ctx.rules)

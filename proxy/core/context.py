@@ -11,6 +11,7 @@ from proxy.core.caller import Caller
 from proxy.core.events import CallRefused
 from proxy.core.problems import Refusal
 from proxy.core.run import SHARED, OpenSignal, Run, ScopePauses
+from proxy.core.steps import note_refusal
 from proxy.core.transaction import Transaction, Value
 
 
@@ -29,6 +30,7 @@ class RunContext:
         stored = txn.load(self.key, Run, usually_absent=run_id.startswith("run_"))
         self.run = run = stored or Run(tenant=tenant, id=run_id, created_at=now, updated_at=now)
         self.is_new = stored is None
+        self._found_by = run.found_by
         self.user = run.user or caller.user
         self.scope_pauses = {
             key: txn.load(key, ScopePauses, usually_absent=True)
@@ -93,6 +95,8 @@ class RunContext:
         try:
             result = rule(self)
         except Refusal as refusal:
+            if not refusal.is_noted and any(isinstance(e, CallRefused) for e in self.txn.events):
+                note_refusal(self.txn, self.run, refusal)
             if refusal.kind not in ("too-many-signals", "not-found"):
                 self._save()
             raise
@@ -103,9 +107,13 @@ class RunContext:
         run, txn, lists = self.run, self.txn, None
         if run.ticking_since is not None and (pauses := self.pauses):
             run.stop_clock(min(self.now, *(entry.since for entry in pauses)))
-        if self.is_new:
-            lists = dict.fromkeys((keys.listed("runs"), keys.listed("runs", run.tenant)), self.now)
-            note_tenant(txn, run.tenant)
+        if self.is_new or run.found_by != self._found_by:
+            names = (keys.listed("runs"), keys.listed("runs", run.tenant))
+            lists = dict.fromkeys(names, run.created_at)
+            if self.is_new:
+                note_tenant(txn, run.tenant)
+            else:
+                lists[keys.CHANGED_RUNS] = self.now
         txn.put(self.key, run, None if run.is_stopped else txn.kept_until, lists)
 
 

@@ -1,20 +1,22 @@
 """The five decisions that a reviewer can make on a signal."""
 
-from math import inf
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.core.approvals import save_call_decision
 from proxy.core.call import Call
 from proxy.core.context import RunContext
 from proxy.core.edits import check_patch, merge_patch
 from proxy.core.problems import Refusal
-from proxy.core.redaction import CONTROLS, excerpt, redact
-from proxy.core.signal import BlockedCall, Decision, DecisionName, Signal
+from proxy.core.redaction import CONTROLS, excerpt, redact, redact_known
+from proxy.core.run import latest
+from proxy.core.signal import MAX_DECISIONS, BlockedCall, Decision, DecisionName, Signal
 from proxy.core.signals.call_preview import preview_arguments
 from proxy.core.signals.endings import close_run, resume_run
 from proxy.core.signals.lifecycle import record_decision
+from proxy.core.signals.remains import what_remains
 from proxy.core.steering.wording import tell_decision
 from proxy.core.transaction import Transaction
 
@@ -29,7 +31,7 @@ class DecisionRequest(Struct, kw_only=True):
     # What the reviewer may decide. None is all.
     tenants: frozenset[str] | None = None
     routes: frozenset[str] | None = None
-    seen_at: float = inf  # when the reviewer's page was loaded, if it has no `version`
+    shown_calls: frozenset[str] | None = None  # by a page that has no `version` to send
     note: str | None = None
     useful: bool | None = None
     version: int | None = None
@@ -41,6 +43,7 @@ class DecisionRequest(Struct, kw_only=True):
     answers: dict[str, str] = {}  # by question id
     tell: str | None = None  # for the model
     arguments: dict[str, Any] | None = None  # a JSON merge patch on the approved call's
+    unknown_writes: Literal["send_again", "skip"] | None = None  # decided before a resume
 
 
 def decide(
@@ -48,6 +51,8 @@ def decide(
 ) -> None:
     """`ctx` is the signal's run, if it has one. Raises not-found, conflict or bad-request."""
     _check(signal, ctx, request)
+    for write in signal.unknown_writes if request.unknown_writes else ():
+        decide(txn, signal, ctx, _on_unknown_write(request, write))
     decision = Decision(
         decision=request.decision,
         by=request.by,
@@ -58,6 +63,7 @@ def decide(
         budget=request.budget or None,
         reason=excerpt(request.reason or "", MAX_NOTE_CHARS) or None,
         tell=clean_note(request.tell),
+        answer=clean_note(request.answer),
     )
     call, resolves = None, request.decision in ("resume", "close")
     if request.decision in ("approve", "reject"):
@@ -70,11 +76,12 @@ def decide(
             decision.approved_arguments = call.approved_arguments
     if request.decision == "resume":
         _resume(ctx, signal, request)
+        decision.remains = what_remains(signal, request.budget, ctx.pauses if ctx else [])
     if ctx and request.decision in ("approve", "reject", "resume") and _has_model(ctx):
         tell_decision(ctx, request.decision, call, _tell_of(request), _answers(signal, request))
-    record_decision(
-        txn, signal, ctx, decision, resolves=resolves, answer=clean_note(request.answer)
-    )
+    for name in ("note", "tell", "answer"):
+        _keep_written(signal, decision.place_of(name), getattr(request, name))
+    record_decision(txn, signal, ctx, decision, resolves=resolves)
     if ctx and request.decision == "close" and not ctx.run.closed:
         close_run(ctx, decision, ends=lambda other: other.is_for(request.routes))
 
@@ -89,6 +96,11 @@ def clean_note(text: str | None) -> str | None:
     return text[: MAX_NOTE_CHARS - 1] + "…" if len(text) > MAX_NOTE_CHARS else text or None
 
 
+def for_agent(text: str | None) -> str | None:
+    """As it was written, since redaction can change what it means."""
+    return trimmed(CONTROLS.sub(" ", "\n".join(redact_known(text or "").splitlines()))) or None
+
+
 def trimmed(text: str) -> str:
     """Among several lines, the first one's indent counts."""
     return text.rstrip().lstrip("\n") if "\n" in text.strip() else text.strip()
@@ -98,8 +110,10 @@ def _check(signal: Signal, ctx: RunContext | None, request: DecisionRequest) -> 
     is_their_tenant = request.tenants is None or signal.tenant_id in request.tenants
     if not (is_their_tenant and signal.is_for(request.routes)):  # an escalation changes its route
         raise no_such_signal(signal.id)
-    if request.decision == "resume" and signal.listed_at > request.seen_at:
-        raise _conflict(signal, "It has blocked another call since.")
+    if request.decision == "resume" and request.shown_calls is not None:
+        is_shown = all(call.id in request.shown_calls for call in signal.pending_calls)
+        if signal.stops and (signal.has_unlisted_calls or not is_shown):
+            raise _conflict(signal, "It has blocked a call that the page did not show.")
     if signal.status == "resolved":
         last = signal.decisions[-1]
         raise _conflict(signal, f"The signal is resolved already: {last.decision} by {last.by}.")
@@ -158,7 +172,7 @@ def _decide_call(
         for other in signal.pending_calls:
             other.status = "approved" if other.identity.gate == gate else "pending"
     call.status = "approved" if request.decision == "approve" else "rejected"
-    note, tell = clean_note(request.note), _tell_of(request)
+    note, tell = for_agent(request.note), _tell_of(request)
     save_call_decision(ctx, signal, call, note, request.routes, tell, request.arguments)
 
 
@@ -172,20 +186,33 @@ def _edit(call: BlockedCall, patch: dict[str, Any]) -> None:
     call.approved_arguments = preview_arguments(edited)
 
 
+def _on_unknown_write(resume: DecisionRequest, write: BlockedCall) -> DecisionRequest:
+    """Each is a decision of its own, so the audit log says who chose it."""
+    own = DecisionRequest(decision="approve", by=resume.by, routes=resume.routes, call=write.id)
+    if resume.unknown_writes == "send_again":
+        return replace(own, reason="send_again")
+    return replace(own, decision="reject", reason="skip", note="Do not send this write again.")
+
+
+def _keep_written(signal: Signal, place: str, text: str | None) -> None:
+    if (written := for_agent(text)) and written != clean_note(text):
+        signal.written = dict(latest([*signal.written.items(), (place, written)], MAX_DECISIONS))
+
+
 def _has_model(ctx: RunContext) -> bool:
     return not (ctx.run.is_shared or ctx.run.closed)
 
 
 def _tell_of(request: DecisionRequest) -> str | None:
-    return clean_note(request.tell)
+    return for_agent(request.tell)
 
 
 def _answers(signal: Signal, request: DecisionRequest) -> list[str]:
     if not (signal.questions and request.decision == "resume"):
-        return list(filter(None, [clean_note(request.answer)]))
+        return list(filter(None, [for_agent(request.answer)]))
     given = ((one.text, request.answers.get(one.id) or request.answer) for one in signal.questions)
     return [
-        f'You asked: "{question}" The answer: {clean_note(answer)}'
+        f'You asked: "{question}" The answer: {for_agent(answer)}'
         for question, answer in given
         if answer
     ]
@@ -195,6 +222,7 @@ def _resume(ctx: RunContext | None, signal: Signal, request: DecisionRequest) ->
     for question in signal.questions:  # one that is left unanswered takes the agent's default
         answer = request.answers.get(question.id) or request.answer
         question.answer = clean_note(answer) or question.answer or question.default
+        _keep_written(signal, question.id, answer)
     if ctx is None:
         return
     for dimension, amount in request.budget.items():

@@ -7,13 +7,13 @@ from proxy.core.errors import BadInput
 from proxy.core.hashing import digest
 from proxy.core.identity import without_keys
 from proxy.core.json import canonical
-from proxy.core.redaction import REDACTED, excerpt
+from proxy.core.redaction import CUT, REDACTED, any_text_has, excerpt
 
 MAX_PATCH_BYTES = 64_000
 MAX_PATCH_DEPTH = 32
 
 # What a preview has in place of a part that it redacted or cut.
-_MASK = re.compile(rf"{re.escape(REDACTED)}|… \[[^\]]+\]$|^\[\d+ more fields\]$|\ufffd")
+_MASK = re.compile(rf"{re.escape(REDACTED)}|{CUT.pattern}|\ufffd")
 
 
 def merge_patch(target: Any, patch: Any) -> Any:
@@ -60,11 +60,7 @@ def check_patch(patch: dict[str, Any], *, was_shown_whole: bool) -> None:
 
 
 def is_masked(value: Any) -> bool:
-    if isinstance(value, dict):
-        return any(map(is_masked, [*value, *value.values()]))
-    if isinstance(value, list):
-        return any(map(is_masked, value))
-    return isinstance(value, str) and _MASK.search(value) is not None
+    return any_text_has(_MASK, value)
 
 
 def loose_fingerprint(arguments: Any) -> str:

@@ -11,6 +11,8 @@ TIMEOUTS = "timeouts"  # signals, scored by `timeout_at`
 NOTICES = "notices"  # that no message has taken up yet
 DELIVERIES = "deliveries"  # messages, scored by their next attempt
 DEAD_LETTERS = "dead-letters"
+FAILING = "failing"  # messages that have failed, and will be tried again
+CHANGED_RUNS = "changed-runs"  # by when each gained a goal or a user, or was closed
 REJECTIONS = "rejections"  # they have no expiry, and go once their run has
 DRAFTS = "drafts"  # signals that wait for a model's summary
 TOTALS = "totals"  # one record, behind the metrics
@@ -40,6 +42,14 @@ def run(tenant: str, run_id: str) -> str:
 
 def signal(signal_id: str) -> str:
     return f"signal/{signal_id}"
+
+
+def whole_call(tenant: str, call_id: str) -> str:
+    return f"t/{tenant}/call/{call_id}"
+
+
+def step(tenant: str, step_id: str) -> str:
+    return f"t/{tenant}/step/{step_id}"
 
 
 def call_decisions(tenant: str, run_id: str, fingerprint: str) -> str:
@@ -154,6 +164,7 @@ def listed(kind: str, *within: str | None) -> str:
 
     signals, events     all, a tenant's, a run's; by time
     unresolved, runs    all, a tenant's; by time of creation
+    steps               a run's writes and refusals; by time
     recoveries          a tenant's, a run's
     unknown             the writes at a tenant's upstream whose outcome is unknown
     outage              the unresolved signals that an upstream's outage raised

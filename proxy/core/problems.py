@@ -98,6 +98,8 @@ _RETRIED = ("too-early", "shutting-down")
 class Refusal(Exception):
     """Mayday's own answer in place of an upstream's. `detail` must be redacted already."""
 
+    is_noted = False  # on its run's timeline
+
     def __init__(
         self,
         kind: str,

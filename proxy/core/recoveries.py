@@ -41,6 +41,7 @@ class RecoveryEntry(Struct, kw_only=True):
     upstream: str | None = None
     code: str | None = None
     unmapped: bool = False
+    outage: bool = False
     reply: str = ""  # a redacted excerpt
 
 

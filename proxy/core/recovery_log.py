@@ -34,6 +34,7 @@ def create_recovery(
         upstream=ctx.upstream,
         code=outcome.code and excerpt(outcome.code, 200),
         unmapped=outcome.unmapped,
+        outage=outcome.outage,
         reply=excerpt(reply or outcome.message, 2000),
     )
     scopes = ((run.tenant,), (run.tenant, run.id))

@@ -17,6 +17,7 @@ from proxy.core.credentials import Span, find_secrets, is_card_number, is_secret
 REDACTED = "[redacted]"
 ADDRESS = "[address]"
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # not tab or LF
+CUT = re.compile(r"… \[[^\]]{1,40}\]$|^\[\d+ more fields\]$")  # how `redact_value` marks one
 
 _MIN_SECRET = 6  # anything shorter also turns up in ordinary text
 _MIN_REQUEST_SECRET = 16  # local servers are given keys like "not-needed"
@@ -62,6 +63,21 @@ def set_request_secrets(values: Iterable[str]) -> None:
 
 def redact(text: str) -> str:
     return _redact_start(text, len(text))
+
+
+def redact_known(text: str) -> str:
+    """Only Mayday's own secrets, such as the policy's credentials, which no agent may have."""
+    for secret in sorted(_known, key=len, reverse=True):
+        text = text.replace(secret, REDACTED)
+    return _storable(text)
+
+
+def any_text_has(pattern: re.Pattern[str], value: Any) -> bool:
+    """Among the names and strings of a JSON value."""
+    if isinstance(value, dict | list):
+        members = [*value, *value.values()] if isinstance(value, dict) else value
+        return any(any_text_has(pattern, member) for member in members)
+    return isinstance(value, str) and pattern.search(value) is not None
 
 
 def excerpt(text: str, limit: int) -> str:

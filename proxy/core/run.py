@@ -16,7 +16,7 @@ from proxy.core.conversation import ModelRequest
 from proxy.core.gates import GateState
 from proxy.core.hashing import digest
 from proxy.core.model_spend import ModelSpend, add_spend
-from proxy.core.signal import Decision, Question, Signal
+from proxy.core.signal import Question, Signal
 from proxy.core.triggers import TriggerState, reset_after_resume
 
 SHARED = "shared"  # the run of the tenant's requests that name none
@@ -26,6 +26,7 @@ _MAX_RESTRICTIONS = 32
 _MAX_SEEN_STEPS = 32
 _MAX_THREADS = 16
 _MAX_HOLDS = 16
+_MAX_WORDED_DECISIONS = 32
 
 Entry = TypeVar("Entry")
 
@@ -158,6 +159,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     closed: str | None = None  # the reason
     closed_while_paused: bool = False  # by the agent, whose word on its success is then in doubt
     latest_decision: LatestDecision | None = field(default=None, name="answer")
+    worded_decisions: list[LatestDecision] = []  # those with a note or an answer
 
     tokens: int = 0
     nanos: int = 0  # billionths of a dollar
@@ -200,6 +202,11 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     @property
     def is_shared(self) -> bool:
         return self.id == SHARED
+
+    @property
+    def found_by(self) -> tuple[str | None, ...]:
+        """What the index of runs has to hear of. Each is set once."""
+        return self.user, self.goal, self.closed
 
     def adopt(self, caller: Caller, *, is_new: bool, in_scope_pause: bool) -> None:
         """It keeps its first user and workflow, so that an agent can't change its own rules."""
@@ -326,18 +333,27 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         if self.allowance and self.allowance.pause == resolved:
             self.allowance = replace(self.allowance, pause=pauses[0].id) if pauses else None
 
-    def note_decision(self, signal: Signal, decision: Decision, answer: str | None) -> None:
-        earlier = self.latest_decision.questions if self.latest_decision else []
-        self.latest_decision = LatestDecision(
+    def note_decision(self, signal: Signal) -> None:
+        """Its last one."""
+        decision, earlier = signal.decisions[-1], self.latest_decision
+        own = LatestDecision(
             signal_id=signal.id,
             decision=decision.decision,
             at=decision.at,
             note=decision.note,
             call=decision.call,
-            answer=answer,
-            # The agent may not have read the earlier answers yet.
-            questions=signal.questions or [one for one in earlier if one.answer],
+            answer=decision.answer,
+            questions=signal.questions,
         )
+        if own.note or own.answer or any(one.answer for one in own.questions):
+            self.worded_decisions = latest([*self.worded_decisions, own], _MAX_WORDED_DECISIONS)
+        if earlier:  # the agent may not have read its words yet
+            own = replace(
+                own, questions=own.questions or [q for q in earlier.questions if q.answer]
+            )
+            if signal.created_at <= earlier.at:  # it has waited for both
+                own.note, own.answer = own.note or earlier.note, own.answer or earlier.answer
+        self.latest_decision = own
 
     def note_call_decision(self) -> None:
         self.has_call_decisions = True

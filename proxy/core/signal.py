@@ -1,10 +1,11 @@
-"""A distress signal: the packet that a person decides on. All text in it is redacted."""
+"""The packet that a person decides on. Its text is redacted, but for `written`."""
 
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from proxy.config.base import Action, Severity
 from proxy.core.call import CallIdentity
@@ -17,8 +18,8 @@ Scope = Literal["run", "user", "tenant"]
 
 SEVERITIES: tuple[Severity, ...] = ("low", "medium", "high", "critical")
 MAX_EVIDENCE = 10
-INTERNAL = ("defaults_at", "listed_at")  # a signal's fields that the APIs leave out
-MAX_CALLS = 50
+INTERNAL = ("defaults_at", "listed_at", "written")  # a signal's fields that the APIs leave out
+MAX_CALLS = 256  # as many as one reply may have, unless the policy says more
 MAX_DECISIONS = 100
 
 
@@ -29,6 +30,7 @@ class BlockedCall(Struct, kw_only=True):
     status: Literal["pending", "approved", "rejected"] = "pending"
     approved_arguments: Any = None  # where the reviewer edited them
     is_whole: bool = False  # nothing of `arguments` was cut or redacted
+    is_cut: bool = False  # part of `arguments` or `diff` is left out for its length
     diff: str | None = None
     warning: str | None = None  # what else an approval would pass
     identity: CallIdentity = field(name="binding")
@@ -58,9 +60,15 @@ class Decision(Struct, kw_only=True):
     budget: dict[str, float] | None = None
     reason: str | None = None
     tell: str | None = None
+    answer: str | None = None
+    remains: list[str] = []  # of a resume: what will still stop the run
     # Of a call that was approved with an edit.
     original_arguments: Any = None
     approved_arguments: Any = None
+
+    def place_of(self, words: str) -> str:
+        """The key in `Signal.written` of its `note`, `tell` or `answer`."""
+        return f"{self.at} {self.decision} {self.call} {words}"
 
 
 class Gauge(Struct, frozen=True, omit_defaults=True):
@@ -94,18 +102,23 @@ class Signal(Struct, kw_only=True):
     gate: bool = False  # it ends by deciding its calls, and can't be resumed
     shadow: bool = False  # it says what would have been stopped
     outage: bool = False  # its upstream was down or overloaded
+    after_outage: bool = False  # that is why a write's outcome is unknown
     upstream: str | None = None
     tool: str | None = None
     reason: str
+    tripped_by: str | None = None  # the values that met a gate's `when`
+    agent_message: str | None = None  # its call for help, where `reason` has only the start
     goal: str | None = None
     blocked_step: str
     last_safe_state: str | None = None
     evidence: list[Evidence] = []
     blocked_calls: list[BlockedCall] = []
+    has_unlisted_calls: bool = False  # it has blocked more than it has room for
     last_calls: list[PastCall] = []
     questions: list[Question] = []
     recovery: Recovery | None = None
     budget: dict[str, Gauge] = {}
+    shortfall: dict[str, float] = {}  # what a spent budget lacks for the step that it stopped
     choices: list[str] = []
     recommended_route: str
     safe_user_message: str
@@ -114,6 +127,8 @@ class Signal(Struct, kw_only=True):
     count: int = 1
     version: int = 1
     decisions: list[Decision] = []
+    # Reviewers' words that redaction changed, as written: by `Decision.place_of` or question id.
+    written: dict[str, str] = {}
     created_at: float
     updated_at: float
     timeout_at: float | None = None
@@ -129,6 +144,34 @@ class Signal(Struct, kw_only=True):
     @property
     def pending_calls(self) -> list[BlockedCall]:
         return [call for call in self.blocked_calls if call.status == "pending"]
+
+    @property
+    def unknown_writes(self) -> list[BlockedCall]:
+        """The pending calls of which an earlier attempt may have completed."""
+        return [call for call in self.pending_calls if call.identity.outcome_unknown]
+
+    @property
+    def was_applied(self) -> bool:
+        """Whether that attempt is known to have taken effect, at least in part."""
+        ending = self.recovery and self.recovery.end_condition
+        return ending in ("verified_complete", "partial_result_kept")
+
+    def as_written(self) -> "Signal":
+        """With reviewers' words unredacted: only for the run's agent, and the signal's page."""
+        if not (written := self.written):
+            return self
+
+        def restored(one: Decision) -> Decision:
+            places = {name: one.place_of(name) for name in ("note", "tell", "answer")}
+            return replace(
+                one, **{name: written[at] for name, at in places.items() if at in written}
+            )
+
+        return replace(
+            self,
+            decisions=list(map(restored, self.decisions)),
+            questions=[replace(q, answer=written.get(q.id, q.answer)) for q in self.questions],
+        )
 
     def is_for(self, routes: frozenset[str] | None) -> bool:
         """Whether a reviewer of these routes may decide it. None is every route."""
@@ -151,10 +194,13 @@ class Signal(Struct, kw_only=True):
         self.evidence = merged[:1] + merged[1:][1 - MAX_EVIDENCE :]
 
     def list_call(self, call: BlockedCall, now: float) -> bool:
-        """False if it is listed already, or if the list is full of undecided calls."""
+        """Whether that is news. A list that is full of undecided calls only says that it is."""
         pending = self.pending_calls
-        if len(pending) >= MAX_CALLS or any(other.identity == call.identity for other in pending):
+        if any(other.identity == call.identity for other in pending):
             return False
+        if len(pending) >= MAX_CALLS:
+            was_known, self.has_unlisted_calls = self.has_unlisted_calls, True
+            return not was_known
         if len(self.blocked_calls) >= MAX_CALLS:
             self.blocked_calls.remove(next(c for c in self.blocked_calls if c.status != "pending"))
         self.blocked_calls.append(call)
@@ -181,6 +227,12 @@ def iso(moment: float | None) -> str | None:
     return datetime.fromtimestamp(moment, UTC).isoformat("T", "milliseconds")[:-6] + "Z"
 
 
+def call_view(call: BlockedCall) -> dict[str, Any]:
+    view: dict[str, Any] = msgspec.to_builtins(call)
+    del view["binding"]
+    return view
+
+
 def decision_view(decision: Decision) -> dict[str, Any]:
     view: dict[str, Any] = msgspec.to_builtins(decision)
     return view | {"at": iso(decision.at)}
@@ -196,6 +248,5 @@ def signal_view(signal: Signal) -> dict[str, Any]:
     view["decisions"] = list(map(decision_view, signal.decisions))
     for entry in view["last_calls"]:
         entry["at"] = iso(entry["at"])
-    for call in view["blocked_calls"]:
-        del call["binding"]
+    view["blocked_calls"] = list(map(call_view, signal.blocked_calls))
     return view

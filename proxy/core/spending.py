@@ -57,7 +57,10 @@ def reserve(ctx: RunContext, amount: Amount, *, again: bool = False) -> list[Win
             f"the call needs up to {quantity(needed / scale, dimension)}, and the run has {left} "
             f"left of its {quantity(limit, dimension)}"
         )
-        _exhausted(ctx, reason, SignalDetails(step="A model call", again=again))
+        shortfall = {dimension: (used + needed) / scale - limit}
+        _exhausted(
+            ctx, reason, SignalDetails(step="A model call", again=again, shortfall=shortfall)
+        )
 
     current = budgets.spending_windows(rules.budgets, ctx.user, ctx.now)
     windows = [window for window in current if window.dimension != "tool_calls"]
@@ -113,6 +116,7 @@ def count_calls(
             of = f" to {glob}" if glob else ""
             reason = f"that makes {total} tool calls{of}, and the run's budget is {limit:.0f}"
             details = SignalDetails(step=calls[0].name, calls=blocked(), again=again)
+            details.shortfall = {"tool_calls": total - limit}
             _exhausted(ctx, reason, details, glob)
         if total > before:
             adds += [(one, total - before) for one in windows if one.dimension == "tool_calls"]
@@ -186,7 +190,9 @@ def _check_time(ctx: RunContext, again: bool) -> None:
     limit = budgets.run_limits(ctx.run, ctx.rules.budgets).get("seconds")
     if limit is not None and ctx.run.seconds(ctx.now) >= limit:
         reason = f"the run has used all of its {quantity(limit, 'seconds')}"
-        _exhausted(ctx, reason, SignalDetails(step="The run's next step", again=again))
+        details = SignalDetails(step="The run's next step", again=again)
+        details.shortfall = {"seconds": int(ctx.run.seconds(ctx.now) - limit) + 1}
+        _exhausted(ctx, reason, details)
 
 
 def _exhausted(

@@ -30,6 +30,7 @@ from proxy.guard.model_reservation import ModelReservation
 from proxy.guard.outages import Outages
 from proxy.guard.queries import Erased
 from proxy.guard.replicas import deregister, reload_failures, start_heartbeat
+from proxy.guard.run_index import RunIndex
 from proxy.guard.run_lookup import named_run, run_of_tool_call
 from proxy.guard.runner import RuleRunner
 from proxy.guard.tool_reservation import ToolReservation
@@ -50,6 +51,7 @@ class Guard(RuleRunner):
         super().__init__(policy, store, clock)
         self.request_cache = RequestCache()
         self.totals = Totals(self)
+        self.run_index = RunIndex(self)
 
     async def start(self) -> None:
         outages = Outages(self)
@@ -62,6 +64,7 @@ class Guard(RuleRunner):
         self.tasks.every(2, self.totals.flush)
         self.tasks.every(_SWEEP_SECONDS, self._sweep)
         self.tasks.every(_SWEEP_SECONDS, self.request_cache.evict_idle)
+        self.tasks.every(_SWEEP_SECONDS, partial(self.run_index.drop, if_old=True))
         self.tasks.every(600, partial(forget_idle_tenants, self))
 
     async def stop(self) -> None:
@@ -149,7 +152,9 @@ class Guard(RuleRunner):
         return await self.on_run(Caller(tenant, run_id), None, lambda c: pause_run(c, by, reason))
 
     async def erase(self, tenant: str, by: str, *, force: bool, keep_spend: bool) -> Erased:
-        return await erase_tenant(self, tenant, by, force=force, keep_spend=keep_spend)
+        erased = await erase_tenant(self, tenant, by, force=force, keep_spend=keep_spend)
+        await self.run_index.drop()
+        return erased
 
     async def reload_failures(self) -> list[ReloadFailure]:
         return await reload_failures(self)

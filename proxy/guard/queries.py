@@ -21,7 +21,8 @@ from proxy.core.errors import BadInput
 from proxy.core.model.stored_replies import StoredReply
 from proxy.core.recoveries import RecoveryEntry
 from proxy.core.run import OpenSignal, Run, ScopePauses
-from proxy.core.signal import Signal
+from proxy.core.signal import BlockedCall, Signal
+from proxy.core.signals.call_preview import WholeCall, looks_cut
 from proxy.core.transaction import Value, decode
 from proxy.guard.runner import RuleRunner
 
@@ -31,6 +32,7 @@ Series = tuple[str, ...]  # of a metric: its name, then its labels' values
 AGE_BUCKETS = (10, 30, 60, 300, 900, 3600, 14_400, 86_400, float("inf"))
 
 _BATCH = 200
+_MAX_FILLED_IN_BYTES = 3_000_000
 _MAX_SCANNED = 20_000  # for one page; a rare filter then gives a short page and a cursor
 _MAX_MERGED = 20  # lists; with more tenants it is cheaper to filter the list of all
 
@@ -47,6 +49,13 @@ class RunWithPauses(NamedTuple):
     @property
     def status(self) -> str:
         return self.run.status(self.pauses)
+
+
+class RunSearch(NamedTuple):
+    tenants: Collection[str] | None
+    words: str = ""  # each must be part of its id, user or goal
+    user: str = ""
+    status: str | None = None
 
 
 class Erased(msgspec.Struct):
@@ -91,11 +100,11 @@ async def page_of(
 ) -> Page[Value]:
     """Newest first. Raises BadInput for a cursor that no page gave."""
     items: list[Value] = []
-    last, scanned = _mark_of(cursor) if cursor else None, 0
+    last, scanned = mark_of(cursor) if cursor else None, 0
     async for mark, value in scan(runner, lists, kind, newest_first=True, after=last):
         wanted, scanned = keep(value), scanned + 1
         if (wanted and len(items) == limit) or scanned > _MAX_SCANNED:
-            return Page(items, base64.urlsafe_b64encode(msgspec.msgpack.encode(last)).decode())
+            return Page(items, cursor_of(last))
         if wanted:
             items.append(value)
         last = mark
@@ -128,6 +137,25 @@ async def get_signal(runner: RuleRunner, signal_id: str) -> Signal | None:
     return await runner.records.get(keys.signal(signal_id), Signal)
 
 
+async def get_signals(runner: RuleRunner, signal_ids: Sequence[str]) -> AsyncIterator[Signal]:
+    for start in range(0, len(signal_ids), _BATCH):
+        batch = [keys.signal(id_) for id_ in signal_ids[start : start + _BATCH]]
+        for record in filter(None, await runner.store.get(batch)):
+            yield decode(record.value, Signal)
+
+
+async def fill_in_calls(runner: RuleRunner, tenant: str, calls: Sequence[BlockedCall]) -> None:
+    """Put back what the signal had no room for, in as many of them as fit one reply."""
+    room = _MAX_FILLED_IN_BYTES
+    for call in sorted(calls, key=lambda one: one.status != "pending"):
+        call.is_cut = call.is_cut or looks_cut(call)
+        if call.is_cut and room > 0:
+            (record,) = await runner.store.get([keys.whole_call(tenant, call.id)])
+            if record:
+                whole, room = decode(record.value, WholeCall), room - len(record.value)
+                call.arguments, call.diff, call.is_cut = whole.arguments, whole.diff, whole.is_cut
+
+
 async def get_recovery(runner: RuleRunner, tenant: str, entry_id: str) -> RecoveryEntry | None:
     return await runner.records.get(keys.recovery(tenant, entry_id), RecoveryEntry)
 
@@ -155,7 +183,11 @@ async def latest_of_run(
     return page.items[::-1]
 
 
-def _mark_of(cursor: str) -> Mark:
+def cursor_of(mark: Mark | None) -> str:
+    return base64.urlsafe_b64encode(msgspec.msgpack.encode(mark)).decode()
+
+
+def mark_of(cursor: str) -> Mark:
     try:
         mark = msgspec.msgpack.decode(base64.urlsafe_b64decode(cursor), type=Mark)
     except (ValueError, msgspec.DecodeError):

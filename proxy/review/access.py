@@ -63,9 +63,8 @@ class Access:
             raise Refusal("forbidden", "This covers every tenant, and the token is only for some.")
 
     def may_make(self, request: DecisionRequest) -> bool:
-        return not (
-            self.is_automation and (request.decision in ("approve", "reject") or request.budget)
-        )
+        decides_call = request.decision in ("approve", "reject") or request.unknown_writes
+        return not (self.is_automation and (decides_call or request.budget))
 
 
 class Reviewers:

@@ -1,7 +1,5 @@
 """What a reviewer can look up and do, within their access. The API and the inbox share it."""
 
-from math import inf
-
 from msgspec.structs import replace
 
 from proxy.config.names import checked_tenant_name
@@ -11,11 +9,11 @@ from proxy.core.errors import BadInput
 from proxy.core.problems import Refusal
 from proxy.core.recoveries import RecoveryEntry
 from proxy.core.redaction import excerpt
-from proxy.core.signal import Signal
+from proxy.core.signal import BlockedCall, Signal
 from proxy.guard import queries
-from proxy.guard.queries import Page, RunWithPauses
+from proxy.guard.queries import Page, RunSearch, RunWithPauses
 from proxy.review.access import AUTOMATION_LIMITS
-from proxy.review.inputs import SignalQuery
+from proxy.review.inputs import RunQuery, SignalQuery
 from proxy.review.routes import ReviewerRequest
 
 MAX_RUN_ID_LENGTH = 128
@@ -51,14 +49,36 @@ async def find_signal(req: ReviewerRequest, signal_id: str) -> Signal:
     return signal
 
 
-async def decide(
-    req: ReviewerRequest, signal_id: str, order: DecisionRequest, seen_at: float = inf
-) -> Signal:
+async def find_whole_signal(req: ReviewerRequest, signal_id: str) -> Signal:
+    signal = await find_signal(req, signal_id)
+    await queries.fill_in_calls(req.guard, signal.tenant_id, signal.blocked_calls)
+    return signal
+
+
+async def find_call(req: ReviewerRequest, signal_id: str, call_id: str) -> BlockedCall:
+    signal = await find_signal(req, signal_id)
+    if not (calls := [call for call in signal.blocked_calls if call.id == call_id]):
+        raise not_found("blocked call", call_id)
+    await queries.fill_in_calls(req.guard, signal.tenant_id, calls)
+    return calls[0]
+
+
+async def list_runs(
+    req: ReviewerRequest, tenant: str | None, query: RunQuery
+) -> Page[RunWithPauses]:
+    req.access.require_all_routes()
+    search = RunSearch(
+        req.access.tenant_scope(tenant), query.q or "", query.user or "", query.status
+    )
+    return await req.guard.run_index.search(search, query.limit, query.cursor)
+
+
+async def decide(req: ReviewerRequest, signal_id: str, order: DecisionRequest) -> Signal:
     access = req.access
     if not access.may_make(order):
         await find_signal(req, signal_id)  # one that it can't see is not found, and not forbidden
         raise Refusal("forbidden", AUTOMATION_LIMITS)
-    scoped = replace(order, tenants=access.tenants, routes=access.routes, seen_at=seen_at)
+    scoped = replace(order, tenants=access.tenants, routes=access.routes)
     return await req.guard.decide(signal_id, scoped)
 
 

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from proxy.core.signal import DecisionName, signal_view
+from proxy.core.signal import DecisionName, call_view, signal_view
 from proxy.review import actions
-from proxy.review.inputs import DECISION_BODIES, Pause, SignalQuery
+from proxy.review.inputs import DECISION_BODIES, Pause, RunQuery, SignalQuery
 from proxy.review.routes import ReviewerRequest, Routes
-from proxy.review.views import EvidenceView, RunView, evidence_view, run_view
+from proxy.review.timeline import Timeline, TimelineQuery, timeline_of
+from proxy.review.views import EvidenceView, RunPage, RunView, evidence_view, run_summary, run_view
 
 routes = Routes()
 
@@ -28,8 +29,14 @@ async def list_signals(req: ReviewerRequest) -> dict[str, Any]:
 
 @routes.api("GET", "/api/v1/signals/{id}", reply="Signal")
 async def get_signal(req: ReviewerRequest) -> dict[str, Any]:
-    """Read one signal."""
-    return signal_view(await actions.find_signal(req, req["id"]))
+    """Read one signal, with its blocked calls whole."""
+    return signal_view(await actions.find_whole_signal(req, req["id"]))
+
+
+@routes.api("GET", "/api/v1/signals/{id}/calls/{call}", reply="BlockedCall")
+async def get_call(req: ReviewerRequest) -> dict[str, Any]:
+    """Read one blocked call whole, where its signal has too many long ones to give them all."""
+    return call_view(await actions.find_call(req, req["id"], req["call"]))
 
 
 def _add_decision(name: DecisionName) -> None:
@@ -44,6 +51,23 @@ def _add_decision(name: DecisionName) -> None:
 
 for _name in DECISION_BODIES:
     _add_decision(_name)
+
+
+@routes.api("GET", "/api/v1/tenants/{tenant}/runs", query=RunQuery, reply=RunPage)
+@routes.api("GET", "/api/v1/runs", name="list_all_runs", query=RunQuery, reply=RunPage)
+async def list_runs(req: ReviewerRequest) -> RunPage:
+    """Search runs, newest first."""
+    page = await actions.list_runs(req, req.http.match_info.get("tenant"), req.query(RunQuery))
+    return RunPage(items=[run_summary(req.guard, one) for one in page.items], next=page.next)
+
+
+@routes.api(
+    "GET", "/api/v1/tenants/{tenant}/runs/{run}/timeline", query=TimelineQuery, reply=Timeline
+)
+async def get_timeline(req: ReviewerRequest) -> Timeline:
+    """Read the latest of a run's writes, refusals, failures, nudges, signals and decisions."""
+    standing = await actions.find_run(req, req["tenant"], req["run"])
+    return await timeline_of(req, standing.run, req.query(TimelineQuery).cursor)
 
 
 @routes.api("GET", "/api/v1/tenants/{tenant}/runs/{run}", reply=RunView)

@@ -45,7 +45,7 @@ class Authenticator:
     async def authenticate(
         self, request: web.Request, now: float, is_page: bool
     ) -> tuple[Access, str]:
-        """The reviewer, and the CSRF token of their session if they have one."""
+        """The reviewer, and their session's CSRF token, which a form must carry: `is_stale`."""
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         delay = 0.0
         if scheme.lower() == "bearer" and token:
@@ -61,21 +61,25 @@ class Authenticator:
         if access is None or not (is_page or request.method in _SAFE_METHODS):
             detail = "Send a reviewer's token as `Authorization: Bearer …`."
             raise Refusal("unauthorized", f"{detail} {_THROTTLED_NOTE}" if delay else detail)
-        csrf = sessions.csrf_token(access, session)
-        if request.method not in _SAFE_METHODS:
-            given = (await read_form(request)).get("csrf", "")
-            if not hmac.compare_digest(given.encode(), csrf.encode()):
-                raise Refusal("forbidden", "The form is not of this session. Load its page again.")
-        return access, csrf
+        return access, sessions.csrf_token(access, session)
 
     async def sign_in(self, request: web.Request, now: float) -> web.Response:
         form = await read_form(request)
         next_path = form["next"] if _LOCAL_PATH.fullmatch(form.get("next", "")) else "/"
+        typed = _typed_in(form)
         access = self._reviewers.find_by_token(token := form.get("token", ""))
         delay = await self._delay(request, access or token, now)
         if access is None:
-            return sign_in_page(next_path, failed=True, slowed=_THROTTLED_NOTE if delay else "")
-        return _signed_in(request, access, next_path, now)
+            slowed = _THROTTLED_NOTE if delay else ""
+            return sign_in_page(next_path, typed, failed=True, slowed=slowed)
+        session = request.cookies.get(SESSION_COOKIE, "")
+        if sessions.verify_session(session, self._reviewers, now) == access:
+            response = see_other(next_path)  # another tab's forms are of that session
+        else:
+            response = _signed_in(request, access, next_path, now)
+        if typed:  # it is sent on without `csrf`, so it is shown again and decides nothing
+            response.set_status(307)
+        return response
 
     async def sign_in_by_link(self, request: web.Request, now: float) -> web.Response:
         """A spent link still leads to its page, which asks for a token if there is no session."""
@@ -104,12 +108,35 @@ def _signed_in(request: web.Request, access: Access, next_path: str, now: float)
     return response
 
 
-def sign_in_page(next_path: str, *, failed: bool = False, slowed: str = "") -> web.Response:
+async def is_stale(request: web.Request, csrf: str) -> bool:
+    """Whether this is a form that is not of the session. A bearer token has no `csrf`."""
+    if not csrf or request.method in _SAFE_METHODS:
+        return False
+    return not hmac.compare_digest(
+        (await read_form(request)).get("csrf", "").encode(), csrf.encode()
+    )
+
+
+async def ask_to_sign_in(request: web.Request) -> web.Response:
+    """What was typed into a form goes along."""
+    if request.method in _SAFE_METHODS:
+        return sign_in_page(request.raw_path, {})
+    is_form = request.content_type == "application/x-www-form-urlencoded"
+    typed = _typed_in(await read_form(request)) if is_form else {}
+    return sign_in_page(request.raw_path if typed else "/", typed)
+
+
+def _typed_in(form: dict[str, str]) -> dict[str, str]:
+    return {name: text for name, text in form.items() if name not in ("csrf", "next", "token")}
+
+
+def sign_in_page(
+    next_path: str, typed: dict[str, str], *, failed: bool = False, slowed: str = ""
+) -> web.Response:
     from proxy.review.rendering import render_page
 
-    return render_page(
-        "sign_in.html", 401, request=None, next_path=next_path, failed=failed, slowed=slowed
-    )
+    values = {"next_path": next_path, "typed": typed, "failed": failed, "slowed": slowed}
+    return render_page("sign_in.html", 401, request=None, **values)
 
 
 def see_other(path: str) -> web.Response:

@@ -7,6 +7,7 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 from proxy.core.edits import is_masked, patch_between
+from proxy.core.hashing import digest
 from proxy.core.redaction import CONTROLS
 from proxy.core.signal import BlockedCall
 from proxy.review.typed_edits import typed_like
@@ -41,11 +42,11 @@ def edit_fields(call: BlockedCall, calls: int = 1) -> list[EditField]:
 
 def _real_fields(call: BlockedCall) -> Iterator[EditField]:
     """Only values that a browser would send back as they really are."""
-    for number, (path, value) in enumerate(_leaves(call.arguments if call.is_editable else {})):
+    for path, value in _leaves(call.arguments if call.is_editable else {}):
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         is_real = call.is_whole or not (is_masked([*path, value]) or _LONG_NUMBER.search(text))
         if is_real and not CONTROLS.search(text):
-            yield EditField(f"{EDIT_PREFIX}{call.id}.{number}", path, value, text)
+            yield EditField(f"{EDIT_PREFIX}{call.id}.{digest(*path)[:12]}", path, value, text)
 
 
 def changed_fields(call: BlockedCall, form: Mapping[str, str]) -> list[EditField]:

@@ -87,6 +87,15 @@ class Approval(Rejection):
 class Resumption(SteeringBody):
     budget: TopUp | None = None
     answers: dict[Name, Text] | None = Field(None, description="By the id of the question.")
+    unknown_writes: Literal["send_again", "skip"] | None = Field(
+        None, description="First approve, or reject, each blocked write that may have completed."
+    )
+
+
+class RunQuery(PageQuery):
+    q: Name | None = Field(None, description="Words that its id, user or goal has, in any case.")
+    user: Name | None = Field(None, description="The whole id of its user, in any case.")
+    status: Literal["active", "paused", "closed"] | None = None
 
 
 class Pause(Input):

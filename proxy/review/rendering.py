@@ -14,6 +14,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from proxy.core.budgets import quantity
 from proxy.core.model_spend import price_line
 from proxy.core.signal import iso
+from proxy.core.signals.call_preview import MAX_WHOLE_BYTES
 from proxy.review.edit_fields import edit_fields
 from proxy.review.wording import DONE, ago, clock_time, counted, duration, sentence, words
 
@@ -47,11 +48,12 @@ def _templates() -> Environment:
         diff_lines=_diff_lines,
         edit_fields=edit_fields,
         evidence_link=_evidence_link,
+        one_line=partial(json.dumps, ensure_ascii=False, default=str),
         price_line=price_line,
         readable=partial(json.dumps, indent=2, ensure_ascii=False, default=str),
         segment=lambda name: quote(name, safe=""),
     )
-    templates.globals["DONE"] = DONE
+    templates.globals.update(DONE=DONE, MAX_WHOLE_BYTES=MAX_WHOLE_BYTES)
     return templates
 
 
@@ -67,9 +69,15 @@ def _arguments_not_in_diff(arguments: Any, diff: str) -> Any:
 
 
 def _diff_lines(diff: str) -> Iterator[tuple[str, str]]:
-    for line in diff.rstrip("\n").split("\n"):
-        names_file = line.startswith(("--- ", "+++ "))
+    """Alone, `--- x` is a removed `-- x`. A file is named by a pair of lines."""
+    lines = diff.rstrip("\n").split("\n")
+    for before, line, after in zip(["", *lines], lines, [*lines[1:], ""], strict=False):
+        names_file = _names_file(line, after) or _names_file(before, line)
         yield "place" if names_file else _DIFF_LINES.get(line[:1], "same"), line
+
+
+def _names_file(first: str, second: str) -> bool:
+    return first.startswith("--- a/") and second == f"+++ b/{first[6:]}"
 
 
 def _evidence_link(ref: str | None) -> str | None:

@@ -35,6 +35,8 @@ class ReviewerRequest:
     access: Access
     csrf: str  # for a page's forms
     nav: Mapping[str, str]  # paths by label
+    is_page: bool = False
+    undelivered: int = 0  # notifications, for the menu
     reload_failures: Sequence[ReloadFailure] = ()  # for a page
 
     def __getitem__(self, name: str) -> str:
@@ -42,7 +44,10 @@ class ReviewerRequest:
         return self.http.match_info[name]
 
     def query(self, model: type[Model]) -> Model:
-        return validate(model, {name: value for name, value in self.http.query.items() if value})
+        """Links from chat and mail gain parameters, so a page ignores those it doesn't know."""
+        given = {name: value for name, value in self.http.query.items() if value}
+        known = given.keys() & model.model_fields.keys() if self.is_page else given
+        return validate(model, {name: given[name] for name in known})
 
     async def body(self, model: type[Model]) -> Model:
         return validate(model, (await self.http.read()).strip() or b"{}")
@@ -60,6 +65,9 @@ class Route:
     handler: Handler  # its docstring describes the operation
     is_page: bool = False
     nav: str | None = None
+    all_routes: bool = False  # the menu has it only for reviewers who have no limit of routes
+    # Shows its form again, as it was sent, with a problem. It decides nothing.
+    refill: Callable[[ReviewerRequest, str], Awaitable[web.Response]] | None = None
     query: type[BaseModel] | None = None
     body: type[BaseModel] | None = None
     reply: Any = None  # a pydantic model, a msgspec Struct, or the name of a view in `openapi`
@@ -77,9 +85,9 @@ class Routes(list[Route]):
 
         return add
 
-    def page(self, path: str, *, method: str = "GET", nav: str | None = None) -> Decorator:
+    def page(self, path: str, *, method: str = "GET", **options: Any) -> Decorator:
         """Refusals are pages, and a POST must carry the session's `csrf` field."""
-        return self.api(method, path, is_page=True, nav=nav)
+        return self.api(method, path, is_page=True, **options)
 
 
 async def read_form(request: web.Request) -> dict[str, str]:

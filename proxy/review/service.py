@@ -3,6 +3,8 @@
 import asyncio
 import re
 import socket
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -16,8 +18,10 @@ from proxy.core.redaction import remember_secrets
 from proxy.guard import Guard
 from proxy.listening.connection import Connection, drain
 from proxy.listening.responses import PROBES, probe
-from proxy.review.auth import Authenticator, sign_in_page
+from proxy.review.access import Access
+from proxy.review.auth import Authenticator, ask_to_sign_in, is_stale, see_other, sign_in_page
 from proxy.review.generated_token import load_or_generate_token
+from proxy.review.notify.dead_letters import count_undelivered
 from proxy.review.replies import (
     MAX_BODY_BYTES,
     SECURITY_HEADERS,
@@ -25,15 +29,17 @@ from proxy.review.replies import (
     to_refusal,
     to_response,
 )
-from proxy.review.routes import ReviewerRequest, Route
+from proxy.review.routes import ReviewerRequest, Route, read_form
 from proxy.review.urls import ROUTES
+
+_STALE_FORM = "The form is of an earlier sign-in. Check it, and send it again."
+_PAGE_PATH = re.compile(r"/(?!api/|static/)\w[!-~]*")
 
 
 class ReviewService:
     def __init__(self, guard: Guard) -> None:
         self.generated_token: str | None = None
         self._guard = guard
-        self._nav = {route.nav: route.path for route in ROUTES if route.nav}
         self._draining = False
         self._in_flight: set[asyncio.Task[Any]] = set()
 
@@ -62,6 +68,7 @@ class ReviewService:
         app.add_routes([web.get(path, self._probe) for path in PROBES])
         app.router.add_post("/sign-in", self._sign_in)
         app.router.add_get("/sign-in/{code}{path:/.*}", self._sign_in_by_link, allow_head=False)
+        app.router.add_get("/sign-in", _sign_in_form)
         app.router.add_static("/static", Path(__file__).with_name("static"))
         for route in ROUTES:
             # aiohttp's own pattern for a segment leaves out braces, which an id may have.
@@ -83,7 +90,10 @@ class ReviewService:
                 await self._auth.authenticate(request, self._guard.clock(), is_page=False)
             return await handler(request)
         except Exception as error:
-            response = problem_response(to_refusal(error))
+            if path := _page_meant(request, error):
+                return see_other(path)
+            refusal = to_refusal(error)
+            response = _problem_page(refusal) if _is_browser(request) else problem_response(refusal)
             if isinstance(error, web.HTTPMethodNotAllowed):
                 response.headers["Allow"] = error.headers["Allow"]
             if request.writer.output_size and request.transport:
@@ -99,17 +109,28 @@ class ReviewService:
             )
         except Refusal as refusal:
             if route.is_page and refusal.kind == "unauthorized":
-                return sign_in_page(request.raw_path if route.method == "GET" else "/")
+                return await ask_to_sign_in(request)
             raise
-        failures = await self._guard.reload_failures() if route.is_page else []
-        authenticated = ReviewerRequest(request, self._guard, access, csrf, self._nav, failures)
+        req = ReviewerRequest(request, self._guard, access, csrf, _menu(access), route.is_page)
+        if not route.is_page:  # a session may only read the API
+            return to_response(await route.handler(req))
         try:
-            return to_response(await route.handler(authenticated))
+            failures, undelivered = (
+                await self._guard.reload_failures(),
+                await count_undelivered(req),
+            )
+            req = replace(req, reload_failures=failures, undelivered=undelivered)
+            if not await is_stale(request, csrf):
+                return to_response(await route.handler(req))
+            if route.refill is None:
+                raise Refusal("forbidden", f"Nothing was done. {_STALE_FORM}")
+            return await route.refill(req, _STALE_FORM)
         except Exception as error:
-            if not route.is_page:
-                raise
-            problem = to_refusal(error).document()
-            return authenticated.page("problem.html", status=problem["status"], problem=problem)
+            problem, typed = to_refusal(error).document(), {}
+            if request.method == "POST":
+                with suppress(Exception):  # the form itself may be what is wrong
+                    typed = await read_form(request)
+            return req.page("problem.html", status=problem["status"], problem=problem, typed=typed)
 
     async def _sign_in(self, request: web.Request) -> web.Response:
         return await self._auth.sign_in(request, self._guard.clock())
@@ -120,6 +141,40 @@ class ReviewService:
     async def _probe(self, request: web.Request) -> web.Response:
         """A store that refuses writes counts as ready, since the inbox can still be read."""
         return await probe(self._guard, request.path, draining=self._draining, needs_commits=False)
+
+
+def _menu(access: Access) -> dict[str, str]:
+    pages = (route for route in ROUTES if access.routes is None or not route.all_routes)
+    return {route.nav: route.path for route in pages if route.nav}
+
+
+async def _sign_in_form(request: web.Request) -> web.Response:
+    page = sign_in_page("/", {})
+    page.set_status(200)
+    return page
+
+
+def _is_browser(request: web.Request) -> bool:
+    return "text/html" in request.headers.get("Accept", "")
+
+
+def _page_meant(request: web.Request, error: Exception) -> str | None:
+    """For a trailing slash, and for a form's address that is loaded again from the address bar."""
+    path, question, query = request.raw_path.partition("?")
+    if request.method != "GET" or not _PAGE_PATH.fullmatch(path):
+        return None
+    if isinstance(error, web.HTTPNotFound) and path.endswith("/"):
+        return f"{path.rstrip('/')}{question}{query}"
+    if isinstance(error, web.HTTPMethodNotAllowed):
+        return path.rpartition("/")[0] or "/"
+    return None
+
+
+def _problem_page(refusal: Refusal) -> web.Response:
+    from proxy.review.rendering import render_page
+
+    problem = refusal.document()
+    return render_page("problem.html", problem["status"], request=None, problem=problem, typed={})
 
 
 def _malformed_request_response(error: BadInput) -> web.Response:

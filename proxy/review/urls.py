@@ -1,7 +1,7 @@
 """Every route of the reviewers' listener. A new group of routes is one line here."""
 
 from proxy.review import api, exports, metrics, openapi, usage
-from proxy.review.inbox import queue, runs, signal, spend
+from proxy.review.inbox import groups, queue, runs, signal, spend
 from proxy.review.insights import api as insights
 from proxy.review.notify import dead_letters
 from proxy.review.routes import ReviewerRequest, Routes
@@ -18,6 +18,7 @@ async def get_description(req: ReviewerRequest) -> openapi.Schema:
 # The pages with a `nav` label appear in the navigation in this order.
 ROUTES = [
     *queue.routes,
+    *groups.routes,
     *signal.routes,
     *runs.routes,
     *spend.routes,

@@ -45,7 +45,7 @@ class RecoveryRecord(BaseModel):
     end_condition: Ending
 
 
-class RunView(BaseModel):
+class RunSummary(BaseModel):
     run_id: str
     tenant_id: str
     user_id: str | None
@@ -61,9 +61,17 @@ class RunView(BaseModel):
     reserved: Reserved
     reserved_usd: float
     limits: dict[str, float | None] = Field(description="Its budget, with what reviewers added.")
-    recoveries: list[RecoveryRecord] = Field(description="The last 1,000, oldest first.")
     created_at: str
     updated_at: str
+
+
+class RunView(RunSummary):
+    recoveries: list[RecoveryRecord] = Field(description="The last 1,000, oldest first.")
+
+
+class RunPage(BaseModel):
+    items: list[RunSummary]
+    next: str | None = Field(description="The next page's `cursor`.")
 
 
 class EvidenceView(BaseModel):
@@ -80,13 +88,19 @@ class EvidenceView(BaseModel):
 
 async def run_view(guard: Guard, standing: RunWithPauses) -> RunView:
     run, now = standing.run, guard.clock()
-    if standing.pauses:  # a tenant's pause stops the clock of a run that has not called since
-        run.stop_clock(min(now, *(entry.since for entry in standing.pauses)))
-    budgets = guard.policy.rules_for(run.tenant, run.workflow).budgets
     entries = await queries.latest_of_run(
         guard, "recoveries", RecoveryEntry, run.tenant, run.id, MAX_RECOVERIES
     )
-    return RunView.model_validate(
+    recoveries = [recovery_view(entry.recovery, now - entry.at) for entry in entries]
+    return RunView.model_validate(dict(run_summary(guard, standing), recoveries=recoveries))
+
+
+def run_summary(guard: Guard, standing: RunWithPauses) -> RunSummary:
+    run, now = standing.run, guard.clock()
+    if standing.pauses:  # a tenant's pause stops the clock of a run that has not called since
+        run.stop_clock(min(now, *(entry.since for entry in standing.pauses)))
+    budgets = guard.policy.rules_for(run.tenant, run.workflow).budgets
+    return RunSummary.model_validate(
         {
             "run_id": run.id,
             "tenant_id": run.tenant,
@@ -106,7 +120,6 @@ async def run_view(guard: Guard, standing: RunWithPauses) -> RunView:
             "reserved": {"tokens": run.held_tokens},
             "reserved_usd": run.held_nanos / NANOS,
             "limits": {name: gauge.limit for name, gauge in gauges(run, budgets, now).items()},
-            "recoveries": [recovery_view(entry.recovery, now - entry.at) for entry in entries],
             "created_at": iso(run.created_at),
             "updated_at": iso(run.updated_at),
         }

@@ -41,4 +41,5 @@ async def test_what_met_the_gate_is_in_the_signal(mayday, model, call, needed):
     assert (await Conversation("chat").ask(m.http, f"{m.url}/r/job/openai")).status == 402
     signal = await m.signal()
     assert needed in json.dumps(signal)
-    assert len(signal["blocked_calls"][0]["diff"] or "") < 20_100
+    (listed,) = await m.signals()
+    assert len(listed["blocked_calls"][0]["diff"] or "") < 20_100

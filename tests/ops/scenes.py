@@ -193,7 +193,12 @@ async def agents_own_words(s):
 
 async def reviewers_words(s):
     signal = await s.m.pause(s.run, reason=s.text)
-    await s.m.decide(signal, "resume", note=s.text, answer=s.text)
+    await s.m.decide(signal, "close", reason=s.text[:300])
+
+
+async def words_for_the_agent(s):
+    signal = await s.m.pause(s.run)
+    await s.m.decide(signal, "resume", note=s.text, answer=s.text, tell=s.text)
 
 
 SCENES = [
@@ -201,5 +206,5 @@ SCENES = [
     *(another_tenants_id, results_in_a_history, injection, conflict, changed_target, final_answer),
     *(providers_error, path, query, write_with_an_unknown_outcome, form, plain_body),
     *(error_in_json, error_in_html, echoed_credentials, partial_batch, mcp_call),
-    *(agents_own_words, reviewers_words),
+    *(agents_own_words, reviewers_words, words_for_the_agent),
 ]

@@ -16,7 +16,7 @@ import re2
 from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
-from tests.ops.scenes import POLICY, SCENES, Stage
+from tests.ops.scenes import POLICY, SCENES, Stage, words_for_the_agent
 from tests.ops.steps import raw_store
 from tests.support.mayday import until
 from tests.support.model import FORMATS
@@ -114,6 +114,8 @@ async def test_no_planted_secret_is_kept_or_told(mayday, store_url, model, tool,
             here = [KINDS[kind]() for kind in kinds]
             words = ("so then it " * 60)[:padding]
             text = " ".join([words, *(one.text for one in here), "failed"]).strip()
+            if scene is words_for_the_agent:  # it gets them as written, so they wait in the store
+                here = [one._replace(may_be_stored=one.secret != OWN_KEY) for one in here]
             run, credential = f"job-{next(runs)}", noise(24)
             await scene(Stage(m, model, tool, run, text, format, stream, credential))
             assert await m.signals(run_id=run, tenant="default"), f"{scene.__name__}: no signal"

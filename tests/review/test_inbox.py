@@ -24,7 +24,8 @@ async def test_a_link_leads_through_sign_in_to_an_approval(m, model, browse):
     await press(page, "Sign in")
 
     await expect(page.locator(".diff .added").last).to_have_text("+  DROP COLUMN payment_terms;")
-    await expect(page.get_by_role("button", name="Approve once")).to_be_in_viewport()
+    note, button = page.get_by_label("Note"), page.get_by_role("button", name="Approve once")
+    assert (await note.bounding_box())["y"] < (await button.bounding_box())["y"]
     await page.get_by_label("Note").fill("Checked")
     await page.get_by_label("Yes").check()
     await press(page, "Approve once")

@@ -42,7 +42,7 @@ SITUATIONS = {
         ("two calls", "close", {"version": 1}, "conflict", "at version 2"),
         ("a pause", "approve", {}, "conflict", "no blocked call"),
         ("a pause", "resume", {"answers": {"q1": "eu"}}, "bad-request", "no question q1"),
-        ("a listed call", "resume", {"seen_at": NOON - 1}, "conflict", "another call since"),
+        ("a listed call", "resume", {"shown_calls": frozenset()}, "conflict", "did not show"),
         ("a listed call", "approve", {"for_run": True}, "conflict", "No gate"),
         ("resolved", "close", {}, "conflict", "resume by ada"),
         ("a tenant", "close", {}, "conflict", "can't be closed"),

@@ -7,8 +7,8 @@ from proxy.core.problems import Refusal
 from proxy.core.signals.notifications import (
     Delivery,
     claim_delivery,
-    end_dead_letter,
     group_notices,
+    resend_or_discard,
     retry_delivery,
 )
 from tests.rules.harness import NOON, World, post
@@ -91,7 +91,7 @@ def test_a_message_that_keeps_failing_is_a_dead_letter_and_can_be_resent():
         tried = world.transact(claim_delivery, message.id)
         assert world.transact(retry_delivery, tried, world.now, "No queue.", final=False) == is_dead
     assert messages(world) == []
-    world.transact(end_dead_letter, message.id, resend=True)
+    world.transact(resend_or_discard, message.id, resend=True)
     assert schedule(world) == [(60, 1)]
-    with pytest.raises(Refusal, match="no longer a dead letter"):
-        world.transact(end_dead_letter, message.id, resend=False)
+    with pytest.raises(Refusal, match="is being sent"):
+        world.transact(resend_or_discard, message.id, resend=False)

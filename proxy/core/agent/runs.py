@@ -13,6 +13,7 @@ from proxy.core.context import RunContext
 from proxy.core.decisions import clean_note
 from proxy.core.errors import BadInput
 from proxy.core.findings import Evidence, Finding
+from proxy.core.run import LatestDecision
 from proxy.core.signal import Decision, iso
 from proxy.core.signals.call_preview import blocked_call
 from proxy.core.signals.endings import close_run
@@ -65,8 +66,6 @@ def agent_run_view(ctx: RunContext) -> View:
         name: None if gauge.limit is None else round(max(0, gauge.limit - gauge.used), 9)
         for name, gauge in gauges.items()
     }
-    decision = run.latest_decision
-    answer = decision and msgspec.to_builtins(decision) | {"at": iso(decision.at)}
     return {
         "run_id": run.id,
         "tenant_id": run.tenant,
@@ -88,7 +87,8 @@ def agent_run_view(ctx: RunContext) -> View:
         "usage": budgets.run_usage(run, ctx.now),
         "budget": msgspec.to_builtins(gauges),
         "budget_left": left,
-        "answer": answer,
+        "answer": run.latest_decision and _decision_view(run.latest_decision),
+        "decisions": list(map(_decision_view, run.worded_decisions)),
         "plan": gates.plan_view(run.gates),
     }
 
@@ -100,6 +100,11 @@ def has_changed(before: RunContext, after: RunContext) -> bool:
         for ctx in (before, after)
     )
     return first != second
+
+
+def _decision_view(decision: LatestDecision) -> View:
+    view: View = msgspec.to_builtins(decision)
+    return view | {"at": iso(decision.at)}
 
 
 def _check_named(ctx: RunContext, what: str) -> None:

@@ -10,7 +10,7 @@ from proxy.core.caller import Caller
 from proxy.core.context import RunContext
 from proxy.core.findings import Evidence, Finding, SignalType
 from proxy.core.problems import Refusal
-from proxy.core.redaction import excerpt
+from proxy.core.redaction import excerpt, redact_value
 from proxy.core.signal import Question, Signal, signal_view
 from proxy.core.signals.lifecycle import (
     QUESTIONS,
@@ -22,6 +22,8 @@ from proxy.core.signals.lifecycle import (
 from proxy.core.signals.routing import question_timeout_for, timeout_for
 from proxy.core.triggers import check_confidence
 
+_MAX_QUESTION_CHARS = 10_000
+_MAX_MESSAGE_CHARS = 2000
 _OWN_TRIGGERS = ("agent", QUESTIONS, "low_confidence")
 # A list of what to show, so that a field which is added for reviewers stays theirs.
 _SHOWN = (
@@ -43,6 +45,9 @@ def ask_for_help(ctx: RunContext, request: HelpRequest) -> Signal | None:
         # The agent names the tool, so a signal for each would have no bound.
         details = SignalDetails(step=request.tool, key=f"agent {finding.type}")
         signal = raise_signal(ctx, finding, details)
+        if signal.trigger in _OWN_TRIGGERS:
+            said = _whole(request.reason, _MAX_MESSAGE_CHARS)
+            signal.agent_message = None if said == signal.reason else said
     else:
         return None
     if request.goal and signal.trigger in _OWN_TRIGGERS:
@@ -58,7 +63,7 @@ def own_signal(caller: Caller, signal: Signal | None) -> Signal:
 
 
 def agents_view(signal: Signal) -> dict[str, Any]:
-    whole = signal_view(signal)
+    whole = signal_view(signal.as_written())
     view = {name: whole[name] for name in _SHOWN}
     view["evidence"] = [entry for entry in view["evidence"] if entry["kind"] == "trace"]
     view["blocked_calls"] = [
@@ -84,7 +89,7 @@ def _ask(ctx: RunContext, request: HelpRequest) -> Signal:
     entry = next((entry for entry in ctx.run.open_signals if entry.key == QUESTIONS), None)
     earlier = load_signal(ctx.txn, entry.id) if entry else None
     before = earlier.questions if earlier and earlier.status != "resolved" else []
-    questions, timeouts = list(before), []
+    questions, timeouts, version = list(before), [], earlier and earlier.version
     for one in asked:
         question = _question(one, f"q{len(questions) + 1}")
         if all(replace(other, id=question.id) != question for other in questions):
@@ -102,6 +107,7 @@ def _ask(ctx: RunContext, request: HelpRequest) -> Signal:
         QUESTIONS, "unknown_blocker", "pause", "run", reason, request.severity, evidence
     )
     signal = raise_signal(ctx, finding, SignalDetails(step=request.tool, key=QUESTIONS))
+    signal.version += bool(before and timeouts and signal.version == version)
     signal.questions = questions
     # The slowest question sets the time, and one that needs a person leaves only the policy's.
     ends = [inf if seconds is None else ctx.now + seconds for seconds in timeouts]
@@ -114,11 +120,16 @@ def _ask(ctx: RunContext, request: HelpRequest) -> Signal:
     return signal
 
 
+def _whole(text: str, limit: int) -> str:
+    """With its lines. Past the limit it says how much is missing."""
+    return str(redact_value("\n".join(text.strip().splitlines()), max_string=limit))
+
+
 def _question(asked: Asked, question_id: str) -> Question:
     return Question(
         id=question_id,
         kind="uncertainty" if asked.options else "confusion",
-        text=excerpt(asked.text, 500),
+        text=_whole(asked.text, _MAX_QUESTION_CHARS),
         options=[excerpt(option, 200) for option in dict.fromkeys(asked.options)],
         default=asked.default and excerpt(asked.default, 200),
     )

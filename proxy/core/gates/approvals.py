@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import islice
 
 from proxy.config.base import as_list, string_list
 from proxy.config.gates import ApprovalRule, Conditions
@@ -16,10 +17,10 @@ from proxy.core.gates.measures import measure_violation
 from proxy.core.gates.patches import Edit
 from proxy.core.gates.paths import contains_match, matches
 from proxy.core.gates.state import GateState
-from proxy.core.gates.values import UNREADABLE, certainly_satisfies, satisfies, values_at
+from proxy.core.gates.values import UNREADABLE, certainly_satisfies, satisfies, text_of, values_at
 from proxy.core.globs import first_match
 from proxy.core.hashing import digest
-from proxy.core.redaction import excerpt
+from proxy.core.redaction import excerpt, redact_value
 
 MAX_PATHS = 20_000
 
@@ -48,7 +49,18 @@ def approval_needed(
         rule.severity,
         tuple(Evidence("policy", detail) for detail in details or [rule.reason]),
         rule.route,
+        tripped_by=_tripping_values(rule, call),
     )
+
+
+def _tripping_values(rule: ApprovalRule, call: Call) -> str | None:
+    said = []
+    for field, test in () if call.opaque else rule.when.items():
+        values = (one for one in values_at(call.arguments, field) if one is not UNREADABLE)
+        if met := list(islice((one for one in values if satisfies(test, [one])), 1)):
+            (shown,) = redact_value({field: met[0]}, max_string=80, max_items=5).values()
+            said.append(f"{field} is {text_of(shown)}")
+    return excerpt("; ".join(said), 200) or None
 
 
 def _applies(

@@ -1,18 +1,16 @@
 """Grouping signals that have one cause into one row of the inbox."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 
 from msgspec import Raw, Struct
 
 from proxy.config.base import Action, Severity
+from proxy.core.findings import without_numbers
 from proxy.core.hashing import digest
-from proxy.core.signal import SEVERITIES, Status
+from proxy.core.signal import SEVERITIES, Scope, Status
 
 MIN_GROUP_SIZE = 3
-
-_NUMBER = re.compile(r"\d[\d,.]*")
 
 
 class SignalSummary(Struct, kw_only=True, gc=False):
@@ -27,11 +25,14 @@ class SignalSummary(Struct, kw_only=True, gc=False):
     severity: Severity
     status: Status
     action: Action
+    scope: Scope = "run"
     gate: bool
     shadow: bool
     outage: bool
+    after_outage: bool = False
     upstream: str | None
     reason: str
+    tripped_by: str | None = None
     goal: str | None
     questions: list[Raw]
     recommended_route: str
@@ -96,4 +97,6 @@ def _cause(signal: SignalSummary) -> tuple[str, ...]:
     mode = f"{signal.action} {signal.shadow}"
     if signal.outage and signal.upstream:
         return mode, signal.upstream
-    return (mode, signal.trigger, signal.type, _NUMBER.sub("#", f"{signal.target} {signal.reason}"))
+    if signal.after_outage and signal.upstream:  # these ask more than whether it is over
+        return mode, signal.upstream, signal.trigger
+    return mode, signal.trigger, signal.type, without_numbers(f"{signal.target} {signal.reason}")

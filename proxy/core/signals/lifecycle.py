@@ -7,12 +7,13 @@ from proxy.core import keys
 from proxy.core.budgets import gauges
 from proxy.core.context import RunContext
 from proxy.core.events import SignalChanged, SignalDecided, SignalRaised
-from proxy.core.findings import Evidence, Finding
+from proxy.core.findings import Evidence, Finding, without_numbers
 from proxy.core.recoveries import Recovery
 from proxy.core.recovery_log import end_recoveries
 from proxy.core.redaction import excerpt
 from proxy.core.run import SHARED, OpenSignal, Run, ScopePauses, latest
 from proxy.core.signal import BlockedCall, Decision, PastCall, Signal, choices_of
+from proxy.core.signals.call_preview import keep_whole_calls
 from proxy.core.signals.routing import route_for, timeout_for
 from proxy.core.transaction import Transaction
 
@@ -31,6 +32,8 @@ class SignalDetails(Struct, kw_only=True):
     call_key: str | None = None  # what `action: block` blocks
     recovery: Recovery | None = None
     outage: bool = False
+    after_outage: bool = False
+    shortfall: dict[str, float] = {}
     key: str | None = None  # one of a fixed few, where two triggers share one signal
     by: str | None = None  # a reviewer, whose pause holds in shadow mode too
     again: bool = False  # a held call is being judged once more, which is no repeat
@@ -99,6 +102,8 @@ def new_signal(
         gate=finding.gate and rules.mode == "enforce",
         shadow=not (rules.mode == "enforce" or details.by),
         outage=details.outage,
+        after_outage=details.after_outage,
+        tripped_by=finding.tripped_by,
         tool=details.tool and excerpt(details.tool, 200),
         reason=reason,
         blocked_step=excerpt(details.step or details.tool or reason, 300),
@@ -141,6 +146,7 @@ def load_signal(txn: Transaction, signal_id: str) -> Signal | None:
 
 def save_signal(txn: Transaction, signal: Signal) -> None:
     tenant = signal.tenant_id
+    keep_whole_calls(txn, signal)
     signal.choices = choices_of(signal, closable=signal.run_id not in (None, SHARED))
     names = [keys.listed("signals", *scope) for scope in ((), (tenant,), (tenant, signal.run_id))]
     unresolved = signal.status != "resolved"
@@ -173,7 +179,6 @@ def record_decision(
     decision: Decision,
     *,
     resolves: bool,
-    answer: str | None = None,
 ) -> None:
     """Put the decision on the signal, in an event, and where the agent can read it."""
     signal.add_decision(decision)
@@ -184,7 +189,7 @@ def record_decision(
     age = round(decision.at - signal.created_at, 3)
     txn.emit(SignalDecided(*signal.subject(txn.now), decision, *what, resolves, age))
     if ctx:
-        ctx.run.note_decision(signal, decision, answer)
+        ctx.run.note_decision(signal.as_written())
 
 
 def pause_scope(txn: Transaction, signal: Signal, key: str, reason: str) -> ScopePauses:
@@ -239,13 +244,19 @@ def _repeat(
         return
     signal.count += 1
     signal.updated_at = ctx.now
-    # An agent that keeps sending a listed call must not keep the reviewer's version stale.
-    if new_calls or worsens or not details.calls:
+    reason = excerpt(finding.reason, 500)
+    if same_key:
+        says_more = not signal.gate and without_numbers(reason) != without_numbers(signal.reason)
+    else:  # it has joined for want of room
+        said = [one.summary for one in finding.evidence] or [reason]
+        says_more = not {excerpt(one, 500) for one in said} <= {e.summary for e in signal.evidence}
+    # An agent that keeps retrying must not keep the reviewer's version stale.
+    if new_calls or worsens or (says_more and not details.calls):
         signal.version += 1
     if worsens:
         signal.trigger, signal.severity = finding.trigger, finding.severity
     if same_key and not signal.gate:
-        signal.reason = excerpt(finding.reason, 500)
+        signal.reason = reason
     _describe(ctx, signal, finding, details)
     save_signal(ctx.txn, signal)
     if worsens or (new_calls and signal.gate):
@@ -259,6 +270,7 @@ def _describe(ctx: RunContext, signal: Signal, finding: Finding, details: Signal
     signal.last_safe_state = run.last_safe_state
     signal.last_calls = [PastCall(s.tool, s.failed, s.summary, s.at) for s in run.triggers.steps]
     signal.budget = gauges(run, ctx.rules.budgets, ctx.now)
+    signal.shortfall = signal.shortfall | details.shortfall
     if details.recovery:
         signal.recovery = details.recovery
         if signal.stops and details.recovery.end_condition == "open":

@@ -50,6 +50,11 @@ class Delivery(Struct, kw_only=True):
     dead_at: float | None = None
     decision: Decision | None = None  # of `decided`
 
+    @property
+    def is_undelivered(self) -> bool:
+        """Its last attempt failed, whether or not there will be another."""
+        return bool(self.dead_at or (self.error and self.attempts))
+
 
 class NoticeGroup(Struct):
     """The latest messages about alike signals."""
@@ -131,12 +136,14 @@ def retry_delay(attempts: int, age: float) -> float:
     return min(age / 4, _MAX_DELAY)
 
 
-def end_dead_letter(txn: Transaction, delivery_id: str, resend: bool) -> None:
+def resend_or_discard(txn: Transaction, delivery_id: str, resend: bool) -> None:
     delivery = txn.load(keys.delivery(delivery_id), Delivery)
-    if delivery is None or delivery.dead_at is None:
-        raise Refusal("conflict", "It is no longer a dead letter.")
+    if delivery is None or not delivery.is_undelivered:
+        raise Refusal("conflict", "It has been sent, or is being sent.")
     txn.durable = True
-    if resend:
+    if resend and delivery.dead_at is None:
+        _save(txn, replace(delivery, due=txn.now))
+    elif resend:
         _save(txn, replace(delivery, dead_at=None, attempts=0, since=txn.now, due=txn.now))
     else:
         delete_delivery(txn, delivery_id)
@@ -167,6 +174,8 @@ def _queue_decision(txn: Transaction, event: SignalDecided) -> None:
 def _save(txn: Transaction, delivery: Delivery) -> None:
     dead_at = delivery.dead_at
     lists = {keys.DEAD_LETTERS: dead_at} if dead_at else {keys.DELIVERIES: delivery.due}
+    if delivery.is_undelivered and not dead_at:
+        lists[keys.FAILING] = delivery.since
     expires_at = txn.kept_until + (dead_at or delivery.due) - txn.now
     txn.put(keys.delivery(delivery.id), delivery if delivery.signals else None, expires_at, lists)
 

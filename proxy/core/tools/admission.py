@@ -15,6 +15,7 @@ from proxy.core.problems import Refusal
 from proxy.core.recovery_log import end_recovery
 from proxy.core.routes.lookups import LookupResult
 from proxy.core.spending import check_budget_warnings
+from proxy.core.steps import note_refusal
 from proxy.core.tools.catalog import as_mcp_call
 from proxy.core.tools.expired_tokens import follows_expired_token
 from proxy.core.tools.late_answers import StoredResponse, late_answer_for
@@ -88,7 +89,8 @@ def admit_tool_call(
         check_allowed(ctx)
         check_budget_warnings(ctx)
         return _admit(ctx, call, intent, lease, known)
-    except Refusal:
+    except Refusal as refusal:
+        note_refusal(ctx.txn, ctx.run, refusal, call)
         ctx.run.expect_duplicate_of(call)
         raise
 

@@ -93,7 +93,10 @@ def refuse_blind_repeat(
         finding = Finding(
             "outcome_unknown", "tool_failure", action, call.tool, reason, "high", evidence
         )
-        signal_id = raise_signal(ctx, finding, _details(call, recovery, outcome_unknown=True)).id
+        details = _details(call, recovery, outcome_unknown=True)
+        entry = ctx.txn.load(keys.recovery(run.tenant, unknown.entry or ""), RecoveryEntry)
+        details.after_outage = bool(entry and entry.outage) and state == "may have completed"
+        signal_id = raise_signal(ctx, finding, details).id
     if ctx.enforcing:
         raise _unknown(ctx, reason, state, recovery, signal_id)
 

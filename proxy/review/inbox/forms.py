@@ -3,12 +3,12 @@
 from typing import Any, Literal, TypeVar
 from urllib.parse import urlencode
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from proxy.core.decisions import DecisionRequest
 from proxy.core.problems import Refusal
 from proxy.core.validation import validate
-from proxy.review.inputs import DECISION_BODIES, SignalFilter
+from proxy.review.inputs import DECISION_BODIES, Name, SignalFilter
 from proxy.review.routes import ReviewerRequest
 
 Item = TypeVar("Item")
@@ -17,15 +17,15 @@ _DICT_FIELDS = ("budget", "answers")
 
 
 class ListQuery(SignalFilter):
-    """A list page's query. Links from chat and mail gain parameters, which are ignored."""
-
-    model_config = ConfigDict(extra="ignore")
+    """The list's filters, which go along to a signal's page and back, and what was just done."""
 
     page: int = Field(1, ge=1, le=10**6)
     cursor: str | None = Field(None, max_length=1000)
     done: Literal["ack", "approve", "reject", "resume", "close"] | None = None
     count: int = Field(1, ge=0)
     skipped: int = Field(0, ge=0)
+    stopped: int = Field(0, ge=0)  # of those resumed, the runs that will not go on
+    signal: Name | None = None
 
     @property
     def filters(self) -> dict[str, str]:
@@ -55,6 +55,8 @@ def parse_decision_form(req: ReviewerRequest, form: dict[str, str]) -> DecisionR
             given.setdefault("answers", {}).setdefault(key, text)
     if "for" in req.http.query:
         given["for"] = req.http.query["for"]
+    if form.get("top_up") == "none":
+        given.pop("budget", None)
     if decision != "close":
         given.pop("reason", None)
     if decision == "ack":  # an ack is valid even if the signal has changed
@@ -63,3 +65,11 @@ def parse_decision_form(req: ReviewerRequest, form: dict[str, str]) -> DecisionR
     takes = {field.alias or name for name, field in body.model_fields.items()}
     fields = {name: value for name, value in given.items() if name in takes}
     return validate(body, fields).to_order(decision, req.access.name)
+
+
+def unused_fields(form: dict[str, str], order: DecisionRequest) -> dict[str, str]:
+    """What the form keeps after a decision that leaves its signal open."""
+    used = {"csrf", "version", "call", "until", "shown", "unknown_writes", "top_up"}
+    if order.decision != "ack":
+        used |= {"note", "tell", "answer", "useful"}
+    return {name: text for name, text in form.items() if name not in used}

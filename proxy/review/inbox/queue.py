@@ -1,29 +1,23 @@
-"""The pages that list unresolved signals and their groups."""
+"""The pages that list unresolved signals."""
 
-import asyncio
 from typing import get_args
 
 from aiohttp import web
-from msgspec.structs import replace
 
 from proxy.config.checks import BUILT_IN_ROUTES
-from proxy.core.errors import BadInput
 from proxy.core.findings import SignalType
 from proxy.core.hosts import SESSION_COOKIE
-from proxy.core.problems import Refusal
-from proxy.core.run import SHARED
-from proxy.core.signals.grouping import Group, SignalSummary, group_by_cause, inbox_rows
+from proxy.core.signal import Signal
+from proxy.core.signals.grouping import SignalSummary, inbox_rows
 from proxy.guard import queries
 from proxy.review import actions
-from proxy.review.access import AUTOMATION_LIMITS
 from proxy.review.auth import see_other
-from proxy.review.inbox.forms import ListQuery, parse_decision_form
+from proxy.review.inbox.forms import ListQuery
 from proxy.review.inputs import SignalQuery
-from proxy.review.routes import ReviewerRequest, Routes, read_form
+from proxy.review.routes import ReviewerRequest, Routes
 
 PAGE_SIZE = 50
 MAX_LISTED = 50_000
-_MAX_CONCURRENT_DECISIONS = 32  # concurrent commits share one disk sync
 
 routes = Routes()
 
@@ -32,10 +26,16 @@ routes = Routes()
 async def inbox(req: ReviewerRequest) -> web.Response:
     view = req.query(ListQuery)
     req.access.tenant_scope(view.tenant)
-    policy, visible = req.guard.policy, await _unresolved(req)
-    on_routes = {*BUILT_IN_ROUTES, *policy.notify, *(one.recommended_route for one in visible)}
+    policy, visible = req.guard.policy, await unresolved(req)
+    # Other tenants' names must not show, and a route may be named after one.
+    on_routes = {*BUILT_IN_ROUTES, *(one.recommended_route for one in visible)}
+    on_routes |= policy.notify.keys() if req.access.unlimited else set()
+    if req.access.routes is None or req.access.tenants is not None:
+        tenants = await actions.visible_tenants(req)
+    else:
+        tenants = sorted({one.tenant_id for one in visible})
     choices = {
-        "tenant": await actions.visible_tenants(req),
+        "tenant": tenants,
         "route": sorted(req.access.routes or on_routes),
         "type": get_args(SignalType),
     }
@@ -55,56 +55,9 @@ async def inbox(req: ReviewerRequest) -> web.Response:
         stopped=len({(one.tenant_id, one.run_id) for one in signals if one.stops and one.run_id}),
         cut_at=MAX_LISTED if len(visible) == MAX_LISTED else None,
         rows=rows,
+        decided=await _decided(req, view),
         more=more,
     )
-
-
-@routes.page("/groups/{id}")
-async def group_page(req: ReviewerRequest) -> web.Response:
-    view, loaded_at = req.query(ListQuery), req.guard.clock()
-    group = await _group(req, view)
-    members, more = view.paginate(group.members, PAGE_SIZE)
-    return req.page(
-        "group.html",
-        view=view,
-        group=group,
-        loaded_at=loaded_at,
-        signal=await actions.find_signal(req, group.lead.id),
-        members=members,
-        more=more,
-    )
-
-
-@routes.page("/groups/{id}/{decision}", method="POST")
-async def decide_group(req: ReviewerRequest) -> web.Response:
-    """Decide on the group's signals that existed when the page was loaded."""
-    view, form = req.query(ListQuery), await read_form(req.http)
-    order = parse_decision_form(req, form)
-    if order.decision in ("approve", "reject"):
-        raise BadInput("Calls are approved and rejected one at a time.")
-    if not req.access.may_make(order):
-        raise Refusal("forbidden", AUTOMATION_LIMITS)
-    try:
-        until = float(form.get("until", ""))
-    except ValueError:
-        raise BadInput("The form lacks `until`, the time when its page was loaded.") from None
-    seen = [one for one in (await _group(req, view)).members if one.created_at <= until]
-    waiting, decided = iter(seen), 0
-
-    async def work() -> None:
-        nonlocal decided
-        for member in waiting:
-            try:
-                has_model = member.run_id not in (None, SHARED)
-                own = order if has_model else replace(order, tell=None)
-                await actions.decide(req, member.id, own, until)
-            except Refusal:  # it was decided or has changed, or its run can't be closed
-                continue
-            decided += 1
-
-    await asyncio.gather(*(work() for _ in range(_MAX_CONCURRENT_DECISIONS)))
-    skipped = len(seen) - decided or None
-    return see_other(view.link("/", done=order.decision, count=decided, skipped=skipped))
 
 
 @routes.page("/sign-out", method="POST")
@@ -114,7 +67,13 @@ async def sign_out(req: ReviewerRequest) -> web.Response:
     return response
 
 
-async def _unresolved(req: ReviewerRequest) -> list[SignalSummary]:
+async def _decided(req: ReviewerRequest, view: ListQuery) -> Signal | None:
+    """The signal whose resume has just left something in its run's way."""
+    signal = await queries.get_signal(req.guard, view.signal) if view.signal else None
+    return signal if signal and signal.decisions and req.access.can_see(signal) else None
+
+
+async def unresolved(req: ReviewerRequest) -> list[SignalSummary]:
     found = []
     lists = queries.lists_of("unresolved", req.access.tenants)
     async for _, signal in queries.scan(req.guard, lists, SignalSummary, newest_first=True):
@@ -123,10 +82,3 @@ async def _unresolved(req: ReviewerRequest) -> list[SignalSummary]:
             if len(found) == MAX_LISTED:
                 break
     return found
-
-
-async def _group(req: ReviewerRequest, view: ListQuery) -> Group:
-    groups = group_by_cause(one for one in await _unresolved(req) if view.matches(one))
-    if group := next((group for group in groups if group.id == req["id"]), None):
-        return group
-    raise Refusal("not-found", "No signal of this group is unresolved.")

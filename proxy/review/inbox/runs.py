@@ -1,54 +1,39 @@
 """Runs, their timelines, and pausing by hand."""
 
-from typing import NamedTuple
+from urllib.parse import urlencode
 
 from aiohttp import web
 
-from proxy.core.audit import AuditEntry
-from proxy.core.recoveries import RecoveryEntry
-from proxy.core.run import Run
 from proxy.core.validation import validate
-from proxy.guard import queries
 from proxy.review import actions
 from proxy.review.auth import see_other
-from proxy.review.inbox.forms import ListQuery
-from proxy.review.inputs import Pause
+from proxy.review.inputs import Name, Pause, RunQuery
 from proxy.review.routes import ReviewerRequest, Routes, read_form
+from proxy.review.timeline import TimelineQuery, timeline_of
 from proxy.review.views import run_view
-from proxy.review.wording import DONE, sentence, words
 
 PAGE_SIZE = 50
-MAX_TIMELINE_ENTRIES = 200  # of each kind
 
 routes = Routes()
 
 
-class TimelineEntry(NamedTuple):
-    at: float
-    tone: str
-    title: str
-    text: str | None = None
-    link: str | None = None  # the id of a signal, or of an evidence entry
-    is_evidence: bool = False
+class RunsPageQuery(RunQuery):
+    tenant: Name | None = None
+    run_id: Name | None = None  # the first release's name for `q`
 
 
-@routes.page("/runs", nav="Runs")
+@routes.page("/runs", nav="Runs", all_routes=True)
 async def runs_page(req: ReviewerRequest) -> web.Response:
-    req.access.require_all_routes()
-    view = req.query(ListQuery)
-    tenants = req.access.tenant_scope(view.tenant)
-
-    def wanted(run: Run) -> bool:
-        return (tenants is None or run.tenant in tenants) and (view.run_id or "") in run.id
-
-    lists = queries.lists_of("runs", tenants)
-    page = await queries.page_of(req.guard, lists, Run, wanted, limit=PAGE_SIZE, cursor=view.cursor)
+    view = req.query(RunsPageQuery)
+    view.q, view.limit = view.q or view.run_id, PAGE_SIZE
+    page = await actions.list_runs(req, view.tenant, view)
+    filters = view.model_dump(include={"q", "user", "status", "tenant"}, exclude_none=True)
     return req.page(
         "runs.html",
         view=view,
         tenants=await actions.visible_tenants(req),
-        standings=await queries.statuses(req.guard, page.items),
-        cursor=page.next,
+        standings=page.items,
+        older=page.next and f"/runs?{urlencode(filters | {'cursor': page.next})}",
     )
 
 
@@ -59,7 +44,7 @@ async def run_page(req: ReviewerRequest) -> web.Response:
         "run.html",
         run=await run_view(req.guard, standing),
         pauses=standing.pauses if req.access.routes is None else [],
-        timeline=await _timeline(req, standing.run),
+        timeline=await timeline_of(req, standing.run, req.query(TimelineQuery).cursor),
     )
 
 
@@ -70,33 +55,3 @@ async def pause(req: ReviewerRequest) -> web.Response:
     run_id = req.http.match_info.get("run")
     signal = await actions.pause(req, req["tenant"], run_id, body.reason)
     return see_other(f"/signals/{signal.id}")
-
-
-async def _timeline(req: ReviewerRequest, run: Run) -> list[TimelineEntry]:
-    where = (run.tenant, run.id, MAX_TIMELINE_ENTRIES)
-    timeline = [TimelineEntry(run.created_at, "plain", "The run began", run.goal)]
-    for step in run.triggers.steps:
-        # A step comes after the run's start, and before a signal of the same moment.
-        at = max(run.created_at, step.at - 0.001)
-        outcome, tone = ("failed", "bad") if step.failed else ("worked", "good")
-        timeline.append(TimelineEntry(at, tone, f"{step.tool} {outcome}", step.summary))
-    for entry in await queries.latest_of_run(req.guard, "recoveries", RecoveryEntry, *where):
-        recovery = entry.recovery
-        title = f"{recovery.target}: {recovery.response_class}, route {recovery.route}"
-        timeline.append(TimelineEntry(entry.at, "warn", title, sentence(entry.why), entry.id, True))
-    if req.access.routes is None:  # the log also covers other routes' signals
-        events = await queries.latest_of_run(req.guard, "events", AuditEntry, *where)
-        timeline += map(_timeline_entry, events)
-    return sorted(timeline, key=lambda moment: moment.at)
-
-
-def _timeline_entry(event: AuditEntry) -> TimelineEntry:
-    data = event.data
-    if event.kind == "signal":
-        title = f"Signal: {data['trigger']}{' (shadow)' if data.get('shadow') else ''}"
-        return TimelineEntry(event.at, "signal", title, sentence(data["reason"]), event.signal_id)
-    if event.kind == "decision":
-        title = f"{DONE.get(data['decision']) or words(data['decision'])} by {data['by']}"
-        return TimelineEntry(event.at, "decided", title, data.get("note"), event.signal_id)
-    title = "The run ended" if event.kind == "outcome" else words(event.kind)
-    return TimelineEntry(event.at, "plain", title, data.get("reason"), event.signal_id)

@@ -22,7 +22,7 @@ class SpendQuery(ListQuery):
     unit: Dimension | None = None
 
 
-@routes.page("/spend", nav="Spend")
+@routes.page("/spend", nav="Spend", all_routes=True)
 async def spend_page(req: ReviewerRequest) -> web.Response:
     req.access.require_all_routes()
     view = req.query(SpendQuery)

@@ -43,7 +43,7 @@ async def get_insights(req: ReviewerRequest) -> InsightsReport:
     return aggregator.report(guard.policy, period.days)
 
 
-@routes.page("/insights", nav="Insights")
+@routes.page("/insights", nav="Insights", all_routes=True)
 async def insights_page(req: ReviewerRequest) -> web.Response:
     report, tenant = await get_insights(req), req.query(InsightsQuery).tenant
     return req.page("insights.html", report=report, tenant=tenant, min_approvals=MIN_APPROVALS)

@@ -29,6 +29,7 @@ async function refresh(regions) {
 
 // Only what differs is replaced, so that a click or a selection survives a change of age.
 function update(node, next) {
+  if (node.open) return; // the reviewer is in the middle of it
   const alike =
     node.cloneNode().isEqualNode(next.cloneNode()) &&
     node.childNodes.length === next.childNodes.length;
@@ -93,8 +94,33 @@ function sendOnce(event) {
   event.target.ariaBusy = "true";
 }
 
+// What is typed outlasts a reload and a new sign-in, in this tab, until the form is sent.
+function keepDraft(form) {
+  const key = `draft ${form.dataset.draft}`;
+  const fields = [...form.elements].filter((one) => one.matches("textarea, input:not([type=hidden])"));
+  const isTyped = (one) => (one.type === "radio" ? one.checked : one.value !== one.defaultValue);
+  const isFilled = "filled" in form.dataset; // by the server, from the form that it was sent
+  const draft = (!isFilled && JSON.parse(sessionStorage.getItem(key))) || {};
+  const save = (typed) => {
+    for (const one of typed) draft[one.name] = one.value;
+    sessionStorage.setItem(key, JSON.stringify(draft));
+  };
+  for (const one of fields.filter((one) => one.name in draft)) {
+    if (one.type === "radio") one.checked = one.value === draft[one.name];
+    else one.value = draft[one.name];
+    if (isTyped(one)) one.closest("details")?.setAttribute("open", "");
+  }
+  if (isFilled) save(fields.filter((one) => (one.type === "radio" ? one.checked : one.value)));
+  document.addEventListener("input", (event) => fields.includes(event.target) && save([event.target]));
+  form.addEventListener("submit", () => sessionStorage.removeItem(key));
+}
+
+document.querySelectorAll("[data-draft]").forEach(keepDraft);
+document.querySelector(".who")?.addEventListener("submit", () => sessionStorage.clear());
 if (changed) repeat(checkVersion);
-if (document.querySelector('[data-live=""]')) repeat(() => refresh('[data-live=""]'));
+if (document.querySelector('[data-live=""]')) {
+  repeat(() => refresh('[data-live=""], [data-live=along]'));
+}
 filters?.addEventListener("input", applyFilters);
 filters?.addEventListener("submit", applyFilters);
 document.addEventListener("keydown", moveAmongRows);
