@@ -84,6 +84,11 @@ def raw_store(url):
     with redis.Redis.from_url(url) as client:
         parts = []
         for key in client.scan_iter(count=1000):
-            is_list = client.type(key) == b"zset"
-            parts += [key, *(client.zrange(key, 0, -1) if is_list else [client.get(key) or b""])]
+            match client.type(key):
+                case b"zset":
+                    parts += [key, *client.zrange(key, 0, -1)]
+                case b"hash":
+                    parts += [key, *client.hkeys(key), *client.hvals(key)]
+                case _:
+                    parts += [key, client.get(key) or b""]
     return b"\n".join(parts)

@@ -113,7 +113,7 @@ async def test_in_time_nothing_is_left_but_what_still_stops_a_run(
     await scrape(m)
     await skip(125)
     await m.stop()
-    assert stored_keys(store_url) <= {"format"}
+    assert stored_keys(store_url) <= {"format", "identity"}
 
 
 async def test_a_deleted_tenant_leaves_only_the_record_of_that(
