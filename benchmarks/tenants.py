@@ -104,10 +104,12 @@ async def main(options, path):
     path.write_text(policy_text(upstream, options.tenants, written))
     began = time.process_time()
     load_policy(path)
-    print(f"{path.stat().st_size / 1e6:.1f} MB, loaded in {time.process_time() - began:.1f} s of CPU")
+    print(
+        f"{path.stat().st_size / 1e6:.1f} MB, loaded in {time.process_time() - began:.1f} s of CPU"
+    )
     command = (sys.executable, "-m", "proxy", "serve", "--workers", str(options.workers))
     mayday = await asyncio.create_subprocess_exec(
-        *command, "-c", path, cwd=path.parent, stdout=asyncio.subprocess.PIPE
+        *command, "--log-level=warning", "-c", path, cwd=path.parent, stdout=asyncio.subprocess.PIPE
     )
     try:
         banner = (await mayday.stdout.readuntil(b"is ready.\n")).decode()

@@ -127,6 +127,7 @@ def check_exposure(policy: Policy, listen: str) -> None:
 
 
 def _merge_problems(policy: Policy, reader: Reader) -> Iterator[Issue]:
+    policy = policy.with_blocks()  # so that only the tenants that call have merged rules kept
     for name in policy.tenants or ["default"]:
         for workflow in (None, *policy.workflows_of(name)):
             try:

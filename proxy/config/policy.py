@@ -283,7 +283,7 @@ class Policy(ReviewSettings):
     def over(self, preset: Defaults) -> "Policy":
         """A copy whose `defaults` are merged over the preset's."""
         blocks = (b.model_dump(exclude_unset=True, by_alias=True) for b in (preset, self.defaults))
-        return self._with(defaults=Defaults.model_validate(_over(*blocks)))
+        return self.with_blocks(defaults=Defaults.model_validate(_over(*blocks)))
 
     def enforcing(self) -> "Policy":
         """A copy with nothing in shadow mode."""
@@ -294,13 +294,14 @@ class Policy(ReviewSettings):
                 changes["workflows"] = {name: enforced(one) for name, one in workflows.items()}
             return block.model_copy(update=changes)
 
-        return self._with(
+        return self.with_blocks(
             defaults=enforced(self.defaults),
             plans={name: enforced(one) for name, one in self.plans.items()},
             tenants={name: enforced(one) for name, one in self.tenants.items()},
         )
 
-    def _with(self, **blocks: Any) -> "Policy":
+    def with_blocks(self, **blocks: Any) -> "Policy":
+        """A copy that has merged no rules yet."""
         copy = self.model_copy(update=blocks)
         for cached in ("_merged", "has_allow", "resumes_after_outages"):
             vars(copy).pop(cached, None)
