@@ -16,9 +16,11 @@ from tests.docs.pages import PAGES, README, agrees, blocks, name, opening, steps
 from tests.support.model import Turn
 from tests.support.tool import Answer
 
-# Two have tests of their own, and one is about the source rather than a task.
+# Three have tests of their own, and one is about the source rather than a task.
 MANUAL = [
-    page for page in PAGES if page != README and page.stem not in ("tutorial", "architecture")
+    page
+    for page in PAGES
+    if page != README and page.stem not in ("tutorial", "multi-tenant", "architecture")
 ]
 
 

@@ -1,0 +1,6 @@
+- {tenant: acme, tool: refund, arguments: {amount: 50}, expect: allowed}
+- {tenant: acme, tool: refund, arguments: {amount: 90}, expect: stopped, route: billing}
+- {tenant: globex, tool: refund, arguments: {amount: 90}, expect: allowed}
+- {tenant: globex, tool: refund, arguments: {amount: 900}, expect: stopped, route: billing}
+- {name: Only pro has the large model, tenant: acme, model: gpt-4o, expect: stopped}
+- {name: A paused run can still look, tenant: acme, tool: get_order, paused: true, expect: allowed}
