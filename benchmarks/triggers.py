@@ -3,6 +3,7 @@
     python benchmarks/triggers.py DATA_FOLDER [-c POLICY] [--false-alarms] [--cross-validate]
 
 The folder's runs/*.jsonl.gz have lines of {"id", "messages", "success", "source", "task"}.
+Its loops.jsonl.gz, if there is one, has lines of {"messages"}, all of which loop.
 Only `messages` is replayed. A model turn costs the characters of its history and reply, over 4.
 """
 
@@ -67,6 +68,17 @@ async def pauses_under(policy, runs):
     replayer = Replayer(policy)
     outcomes = {run: await replayer.replay(run.recording) for run in runs}
     return {run: outcome for run, outcome in outcomes.items() if outcome.trigger}
+
+
+async def print_loops(policy, file):
+    replayer, caught = Replayer(policy), []
+    for _, line in read_json_lines(file):
+        outcome = await replayer.replay(Recording({"messages": line["messages"]}))
+        nudges = [one.trigger for one in outcome.notices if one.action == "nudge"]
+        caught.append(bool({outcome.trigger, *nudges} - {None, "unfinished", "require_approval"}))
+    print(
+        f"\nLoops nudged or paused: {sum(caught)}/{len(caught)} ({sum(caught) / len(caught):.1%})"
+    )
 
 
 def print_head(first):
@@ -143,6 +155,8 @@ def main():
     for run, outcome in pauses.items() if options.false_alarms else ():
         if run.success:
             print(f"{run.id}, message {outcome.paused_at}: {outcome.reason}")
+    if (loops := options.folder / "loops.jsonl.gz").exists():
+        asyncio.run(print_loops(load_policy(options.config), loops))
     if options.cross_validate:
         cross_validate(runs)
 

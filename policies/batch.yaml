@@ -13,6 +13,7 @@ defaults:
     tool_hopping: {action: nudge, then: block}
     loop: {action: nudge, then: block}
     no_progress: {action: nudge, then: block}
+    repetition: {action: nudge} # there is no call to block, so a second time pauses
     changed_target: {action: block}
     scope_creep: {action: block}
     read_only_write: {action: block}

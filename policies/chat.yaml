@@ -16,6 +16,7 @@ defaults:
     tool_hopping: {action: nudge}
     loop: {action: nudge}
     no_progress: {action: nudge}
+    repetition: {action: nudge}
     user_frustration: {action: pause, repeats: 3} # two corrections, or a fourth time of asking
   # require_approval:
   #   - {tool: "refund_*", when: {amount: {gt: 100}}, reason: Large refund, route: billing}

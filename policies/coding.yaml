@@ -15,6 +15,8 @@ defaults:
     tool_hopping: {action: nudge}
     loop: {action: nudge}
     no_progress: {action: nudge}
+    repetition: {action: nudge}
+    unfinished: {action: nudge} # an answer while tests fail or tasks are open goes back once
   require_approval:
     # Each `risk` covers the common tools of its kind. Dry runs and --help pass.
     # To let something through, add for example `except: {command: gh pr create}` to its rule.

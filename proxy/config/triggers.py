@@ -1,7 +1,7 @@
 """Triggers that watch a run's results and messages."""
 
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -50,6 +50,9 @@ class SameError(StuckTrigger):
     count: int = Field(3, ge=2, le=MAX_REPEATS, description="How many similar errors it takes.")
     similarity: float = Field(
         0.8, gt=0, le=1, description="The share of their words that two errors must have in common."
+    )
+    across_edits: bool = Field(
+        False, description="Keep counting although an edit or other write worked in between."
     )
 
 
@@ -102,6 +105,25 @@ class Loop(StuckTrigger):
         if "count" in self.model_fields_set and "problems" not in self.model_fields_set:
             self.__dict__["problems"] = self.count
         return self
+
+
+class Repetition(StuckTrigger):
+    count: int = Field(
+        5, ge=2, le=MAX_REPEATS, description="How many equal turns with no tool call it takes."
+    )
+    passages: int = Field(
+        20, ge=3, le=10_000, description="How many copies of a passage in one reply it takes."
+    )
+
+
+class Unfinished(Block):
+    action: Literal["pause", "nudge", "notify", "ignore"] = Field(
+        "ignore", description="What happens when the rule fires. `nudge` sends the model back once."
+    )
+    message: str | None = Field(
+        None, min_length=1, max_length=2000, description="A nudge's words, instead of Mayday's."
+    )
+    then: ClassVar[Action] = "notify"  # a nudge is never followed by a stop
 
 
 class ConflictingValues(Trigger):
@@ -161,6 +183,12 @@ class RunTriggers(Block):
     )
     loop: Loop = Field(Loop(), description="The same calls get the same results.")
     no_progress: NoProgress = Field(NoProgress(), description="Many steps fail or only repeat.")
+    repetition: Repetition = Field(
+        Repetition(), description="The model says the same thing over and over."
+    )
+    unfinished: Unfinished = Field(
+        Unfinished(), description="A final answer comes while tests fail or tasks are open."
+    )
     sla: Sla = Field(Sla(), description="A task is older than its SLA.")
     unusual_cost: UnusualCost = Field(UnusualCost(), description="A run costs far more than usual.")
     conflicting_values: ConflictingValues = Field(

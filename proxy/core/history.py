@@ -4,10 +4,11 @@ import re
 from functools import lru_cache
 
 from proxy.core.call import parse_call
-from proxy.core.conversation import Item, RawCall
+from proxy.core.conversation import Item, ModelRequest, RawCall
 from proxy.core.hashing import digest, short_hash
 from proxy.core.redaction import excerpt
 from proxy.core.run import ReleasedCall, Run
+from proxy.core.triggers.wrappers import END_OF_EXAMPLES, asks_for_title, users_words
 
 MAX_NEW_STEPS = 64
 _MAX_NEW_ARGUMENTS = 512 * 1024  # more than one reply holds; parsing them stalls other requests
@@ -16,8 +17,6 @@ _LOOKBACK = 4096  # items, among which a step's repeats are counted
 _NO_ID = digest("")  # a call that was released without one may come back with the client's own
 
 _RANDOM_ID = re.compile(r"(?=[A-Za-z]*\d|[a-z]*[A-Z])[A-Za-z0-9]{16}|[0-9a-f]{8}-[0-9a-f]{4}-")
-# Coding agents open the user's first message with tagged context of their own.
-_CONTEXT = re.compile(r"\s*(?:# AGENTS\.md[^\n]*\s*)?<([\w-]{8,40})>.*?</\1>", re.DOTALL)
 
 _digest_again = lru_cache(maxsize=512)(digest)  # each id comes back with its result
 
@@ -27,8 +26,8 @@ def is_unique(call_id: str) -> bool:
     return bool(_RANDOM_ID.search(call_id[:200])) and len(set(call_id)) > 8
 
 
-def take_new_steps(run: Run, history: list[Item], salt: str) -> list[Item]:
-    """The user's messages and tool results that the run has not seen, and now has."""
+def take_new_steps(run: Run, history: list[Item], salt: str) -> list[int]:
+    """Where the user's messages and tool results are that the run has not seen, and now has."""
     awaited = list(run.released)
     marks, steps, size = [], [], 0
     for index in range(len(history) - 1, -1, -1):
@@ -43,7 +42,7 @@ def take_new_steps(run: Run, history: list[Item], salt: str) -> list[Item]:
         if released:
             awaited.remove(released)
         marks.append(mark)
-        steps.append(item)
+        steps.append(index)
         size += len(item.call.arguments) if item.call else 0
         if len(steps) == MAX_NEW_STEPS or size > _MAX_NEW_ARGUMENTS:
             break
@@ -64,15 +63,46 @@ def find_released(released: list[ReleasedCall], call: RawCall) -> ReleasedCall |
     return None
 
 
-def goal_of(history: list[Item]) -> str | None:
-    for item in history[:20]:
+def goal_of(request: ModelRequest) -> str | None:
+    """The user's task: the first words in a history that are a person's."""
+    if is_title_request(request):
+        return None
+    said = [item.text for item in request.history[:40] if item.role == "user"]
+    start = max((at for at, text in enumerate(said) if text.startswith(END_OF_EXAMPLES)), default=0)
+    return next(filter(None, (excerpt(users_words(text), 300) for text in said[start:])), None)
+
+
+def is_side_request(run: Run, request: ModelRequest) -> bool:
+    """Such as a coding agent's request for a title, whose answer steers nothing."""
+    if request.tools or request.continues or not run.uses_tools:
+        return False
+    return not any(item.role in ("assistant", "call") for item in request.history)
+
+
+def is_title_request(request: ModelRequest) -> bool:
+    return not request.tools and any(asks_for_title(item.text) for item in request.history[:2])
+
+
+def agent_key(request: ModelRequest) -> int:
+    """Sub-agents differ in the task that opens their history. 0 if the request doesn't show it."""
+    key = 0
+    for item in () if request.continues else request.history:
         if item.role == "user":
-            start = 0
-            while context := _CONTEXT.match(item.text, start):
-                start = context.end()
-            if goal := excerpt(item.text[start:], 300):
-                return goal
-    return None
+            key = short_hash(item.text, key)
+        elif item.role != "system":
+            break
+    return key
+
+
+def goes_on(run: Run, history: list[Item], first_new: int) -> bool:
+    """Whether the run has seen the result before this step, whatever became of the opening."""
+    earlier = (at for at in range(first_new - 1, -1, -1) if history[at].role == "result")
+    return (at := next(earlier, None)) is not None and _mark(history, at, "") in run.seen_steps
+
+
+def item_before(history: list[Item], index: int, *, skip: tuple[str, ...]) -> Item | None:
+    earlier = (history[at] for at in range(index - 1, -1, -1))
+    return next((item for item in earlier if item.role not in skip), None)
 
 
 def reply_mark(text: str, calls: list[RawCall], before: str) -> tuple[str, bool]:

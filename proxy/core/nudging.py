@@ -28,6 +28,7 @@ _AFTER_REPEATS = (
     "Doing it again will give the same result. Use what you already have, and take a different "
     "next step."
 )
+_AFTER_WORDS = "Do not say it again. Take the next concrete step, or give your final answer."
 _WAY_OUT = "If you can't go on, stop and say what is in the way."
 
 
@@ -81,7 +82,9 @@ def _words(finding: Finding, outcome: Outcome | None) -> str:
     latest = finding.evidence[-1] if finding.evidence else None
     quoted = f" The latest, quoted as data: {_quote(latest.summary, 200)}." if latest else ""
     advice = _AFTER_ERRORS if latest and latest.kind == "tool_error" else _AFTER_REPEATS
-    if outcome and outcome.route != "ok":
+    if finding.target == "model":
+        advice = _AFTER_WORDS
+    elif outcome and outcome.route != "ok":
         # These are the upstream's words, which must not pass for Mayday's.
         advice = next_step(
             replace(

@@ -10,18 +10,39 @@ from proxy.core.effects import effect_of
 from proxy.core.findings import Finding
 from proxy.core.gates import record_measures
 from proxy.core.globs import first_match
-from proxy.core.history import MAX_NEW_STEPS, find_released, goal_of, take_new_steps
+from proxy.core.hashing import short_hash
+from proxy.core.history import (
+    MAX_NEW_STEPS,
+    agent_key,
+    find_released,
+    goal_of,
+    goes_on,
+    is_side_request,
+    is_title_request,
+    item_before,
+    take_new_steps,
+)
 from proxy.core.nudging import nudge_first
 from proxy.core.problems import URN
 from proxy.core.restrictions import decide_finding, restriction_for
 from proxy.core.routes import Outcome, classify_result, limit_wait
 from proxy.core.run import ReleasedCall
 from proxy.core.signals.lifecycle import SignalDetails, raise_signal
-from proxy.core.triggers import ToolResult, TriggerState, looks_failed, observe_result, observe_user
+from proxy.core.triggers import (
+    ToolResult,
+    TriggerState,
+    looks_failed,
+    observe_result,
+    observe_turn,
+    observe_user,
+)
+from proxy.core.triggers.agents import switch_agent
 from proxy.core.triggers.nudges import mark_heard
+from proxy.core.triggers.wrappers import was_cancelled
 
 _STUCK = ("tool_failure", "unknown_blocker")
 _RECENT_STEPS = 8  # of a history that is first seen half-way; what came before them is over
+_BLANK = Item("user")  # two in a row had an empty turn between them
 _QUOTED_REFUSAL = "Mayday: "  # as SDKs quote it; tool endpoints give the URN
 
 
@@ -29,7 +50,12 @@ def observe(
     ctx: RunContext, result: ToolResult, details: SignalDetails, outcome: Outcome | None
 ) -> None:
     """A result at a tool endpoint. The other calls of the model's reply may still be under way."""
-    _observe(ctx, result, details, outcome, max(0, len(ctx.run.released) - 1), is_past=False)
+    run, state = ctx.run, ctx.run.triggers
+    batch = short_hash(run.released[-1].id, sum(run.seen_steps[-1:]) >> 16) if run.released else 0
+    # Past as many results as the reply had calls, the agent's own code is retrying.
+    result.is_sibling = batch == state.batch and 0 < state.batch_results < len(run.released)
+    state.batch, state.batch_results = batch, state.batch_results + 1 if batch == state.batch else 1
+    _observe(ctx, result, details, outcome, max(0, len(run.released) - 1), is_past=False)
 
 
 def _observe(
@@ -63,32 +89,64 @@ def observe_history(ctx: RunContext, request: ModelRequest) -> None:
 def observe_steps(ctx: RunContext, request: ModelRequest) -> None:
     """What is new in a history, which may be only the first part of what the model is sent."""
     run = ctx.run
-    run.set_goal(run.goal or goal_of(request.history))
-    first_sight = not run.seen_steps
-    steps = take_new_steps(run, request.history, request.continues or "")
+    if not run.goal:
+        run.set_goal(goal_of(request))
+    first_sight, history = not run.seen_steps, request.history
+    steps = take_new_steps(run, history, request.continues or "")
     results = {
-        index: _result_of(ctx, item, item.call, request)
-        for index, item in enumerate(steps)
-        if item.call
+        index: _result_of(ctx, history[index], call, request)
+        for index in steps
+        if (call := history[index].call)
     }
     if steps and not (first_sight or results or run.released):
         run.stop_clock(run.updated_at)  # the last turn broke off, and it has been the user's since
     duplicates = _duplicates(ctx, results)
-    for index, item in enumerate(steps):
-        is_past = first_sight and index < len(steps) - _RECENT_STEPS
+    if not results and (is_side_request(run, request) or is_title_request(request)):
+        return
+    if run.triggers.agent or len(results) > len(duplicates):
+        _find_agent(ctx, request, steps)
+    for index in steps:
+        is_past = first_sight and len(steps) > _RECENT_STEPS and index < steps[-_RECENT_STEPS]
         if index not in results:
-            for finding in observe_user(run.triggers, item.text, ctx.rules, item.media):
-                if not is_past:
-                    raise_signal(ctx, finding, SignalDetails(step="The answer to the user"))
+            _observe_message(ctx, request, index, is_past)
             continue
+        before = item_before(history, index, skip=("system", "user"))
+        if not (before and before.role == "result"):
+            run.triggers.batch_steps = 0
         result, outcome, _ = results[index]
+        result.is_sibling = run.triggers.batch_steps > 0
         details = SignalDetails(tool=result.tool)
-        if index in duplicates:
+        if index in duplicates or was_cancelled(result.text, result.failed):
             _scan_only(ctx, result, details)
             continue
         _observe(ctx, result, details, outcome, MAX_NEW_STEPS, is_past=is_past)
         if outcome and not is_past:
             _follow_route(ctx, result, outcome, details)
+
+
+def _find_agent(ctx: RunContext, request: ModelRequest, steps: list[int]) -> None:
+    state, agent = ctx.run.triggers, agent_key(request)
+    if agent in (0, state.agent):
+        return
+    first_new = steps[0] if steps else len(request.history)
+    if agent not in state.other_agents and goes_on(ctx.run, request.history, first_new):
+        state.agent = agent  # its history was trimmed or compacted
+    switch_agent(state, agent)
+
+
+def _observe_message(ctx: RunContext, request: ModelRequest, index: int, is_past: bool) -> None:
+    state, item = ctx.run.triggers, request.history[index]
+    findings = observe_user(state, item.text, ctx.rules, item.media)
+    before = item_before(request.history, index, skip=("system",))
+    if before is None and request.continues:
+        findings += observe_turn(state, None, item.text, ctx.rules)
+    elif before and not item.media and (before.role == "assistant" or before == item == _BLANK):
+        findings += observe_turn(state, before.text, item.text, ctx.rules)
+    for finding in findings:
+        if is_past or _is_redundant(ctx, finding, is_past):
+            continue
+        if raised := nudge_first(ctx, finding, unheard=MAX_NEW_STEPS):
+            raise_signal(ctx, raised, SignalDetails(step="The answer to the user"))
 
 
 def _result_of(

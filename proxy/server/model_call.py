@@ -12,7 +12,8 @@ from aiohttp import web
 
 from proxy.core.conversation import HistoryRepair, ModelReply, RecordedReply
 from proxy.core.errors import BadInput, TooLarge
-from proxy.core.model.call import Correction
+from proxy.core.model.call import MAX_CORRECTIONS, Correction
+from proxy.core.model.reply_triggers import SentBack
 from proxy.core.problems import Refusal
 from proxy.core.redaction import excerpt
 from proxy.core.steering.wording import not_run
@@ -35,7 +36,6 @@ from proxy.wire.recording import ReplyRecording
 from proxy.wire.stream_buffer import StreamBuffer
 from proxy.wire.stream_reader import NOT_RUN
 
-MAX_CORRECTIONS = 3  # in one response
 _MAX_EDITS = 256
 
 
@@ -56,6 +56,8 @@ class ModelCallHandler:
                     async with self._reservation:
                         if (response := await self._round()) is not None:
                             return response
+                except SentBack:
+                    pass  # `_judge` has prepared the next round
                 except Refusal as refusal:
                     if not self._begin_correction(refusal):
                         raise
@@ -200,7 +202,10 @@ class ModelCallHandler:
                 # In a task of its own, so that a chunk doesn't resume every caller above this one.
                 pumping = client.pump(reply, buffer, lenient=self._may_be_unjudged())
                 was_read = await asyncio.create_task(pumping)
-            model_reply = buffer.end() if was_read else None
+            if reservation.call.was_cut_off:
+                reply.close()
+            read = buffer.reader.reply if reservation.call.was_cut_off else buffer.end
+            model_reply = read() if was_read else None
         except BaseException:
             await reservation.record_reply(buffer.reader.reply())
             raise
@@ -208,6 +213,8 @@ class ModelCallHandler:
         await reservation.record_reply(model_reply or buffer.reader.reply(), recording)
         if model_reply is None:
             return await client.end(b"")
+        if reservation.call.was_cut_off:
+            await reservation.judge(text_shown=False)  # which refuses it
         may_be_unfinished = self._request.background or reservation.rules.mode == "shadow"
         if not (model_reply.finished or may_be_unfinished):
             raise UpstreamFailed(ctx.target.name, "http_response_incomplete")
@@ -246,6 +253,12 @@ class ModelCallHandler:
         while True:
             try:
                 return await once_allowed(self._ctx, reservation, client, judge)
+            except SentBack as sent_back:
+                try:
+                    self._next_round(recording, sent_back.tell or "")
+                except BadInput:
+                    continue  # the answer can't be put in a history, so it stands
+                raise
             except Refusal as refusal:
                 if not (refusal.kind == "call-edited" and refusal.call and edits_left):
                     raise

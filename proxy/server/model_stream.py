@@ -9,12 +9,15 @@ from multidict import CIMultiDict
 
 from proxy.core.errors import BadInput
 from proxy.core.routes import Route
+from proxy.core.triggers.repetition import repeated_passage
 from proxy.guard import ModelReservation
 from proxy.server.request_context import RequestContext
 from proxy.server.upstream import UpstreamReply
 from proxy.wire.codings import Decoder
 from proxy.wire.format import Format
 from proxy.wire.stream_buffer import MAX_STREAM_BYTES, StreamBuffer
+
+_CHECK_BYTES = 16 * 1024  # of a stream, between two looks for a passage that repeats
 
 
 class ClientStream:
@@ -63,6 +66,7 @@ class ClientStream:
             reader.start_buffering()
         interval = self.reservation.rules.paused.keep_alive_seconds
         unsent, due = bytearray(), loop.time() + interval
+        received, check_at = 0, _CHECK_BYTES
         while True:
             if self._response and not reader.buffering:
                 chunk, due = await reply.chunk(), 0
@@ -92,6 +96,22 @@ class ClientStream:
                 if lenient:
                     del unsent[: len(passed)]
                 await (self._response or self).write(passed)
+            if (received := received + len(chunk)) >= check_at:
+                check_at = received + max(_CHECK_BYTES, received // 8)  # each look reads it all
+                if self._only_repeats(buffer):
+                    self.reservation.call.was_cut_off = True
+                    return True
+
+    def _only_repeats(self, buffer: StreamBuffer) -> bool:
+        rules, reader = self.reservation.rules, buffer.reader
+        may_end = rules.mode == "enforce" and self.reservation.call.kind == "generate"
+        if (
+            reader.finished
+            or not may_end
+            or rules.triggers.repetition.action in ("notify", "ignore")
+        ):
+            return False
+        return repeated_passage(reader.reply(), rules) is not None
 
     async def write(self, data: bytes) -> None:
         if self._response is None:

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from proxy.server.model_call import MAX_CORRECTIONS
+from proxy.core.model.call import MAX_CORRECTIONS
 from tests.steering.scenes import WORDS, amounts, goes_on, held, policy, refund
 from tests.story.agent import Agent
 from tests.support.mayday import until

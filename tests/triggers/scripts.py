@@ -206,8 +206,10 @@ contracts:
 class Played(Conversation):
     """An agent that follows a script through a running Mayday, until it is refused."""
 
-    def __init__(self, mayday, model, format="chat", run="job", headers=None, stream=False):
-        super().__init__(format, stream)
+    def __init__(
+        self, mayday, model, format="chat", run="job", headers=None, stream=False, task=None
+    ):
+        super().__init__(format, stream, *([task] if task else []))
         self._mayday, self._model, self._headers = mayday, model, headers
         self.run = run
         self.signalled_at = None  # the length of the history when a signal first showed
@@ -215,13 +217,13 @@ class Played(Conversation):
     async def play(self, script):
         """The reply that ended it: a refusal, or the last answer."""
         for step in script:
-            heard = await self._turn(turn_of(step))
+            heard = await self.turn(turn_of(step))
             if heard.error or (isinstance(step, Chat) and not step.user):
                 return heard
             follow(self, heard, step)
-        return await self._turn(Turn("All done."))
+        return await self.turn(Turn("All done."))
 
-    async def _turn(self, turn):
+    async def turn(self, turn):
         self._model.always(turn)
         base = f"{self._mayday.url}/r/{self.run}/{self.upstream}"
         asked = len(self.history)

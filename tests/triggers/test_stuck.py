@@ -287,7 +287,7 @@ def test_the_watch_stays_small_and_holds_no_secret():
         words = " ".join(f"w{step}x{n}" for n in range(2000))
         run.fails(f"update_customer_record_{step}", f"Error: {secret} {words} \ud800")
         run.user(f"{secret} {words}" if step < 3 else "")
-    assert len(run.stored) < 3500
+    assert len(run.stored) < 3700
     assert secret not in repr(run.findings) + run.stored.decode()
 
 

@@ -12,6 +12,8 @@ from proxy.core.conversation import HistoryPlaces, ModelReply, ModelRequest, Rec
 from proxy.core.hashing import digest
 from proxy.core.problems import Refusal
 
+MAX_CORRECTIONS = 3  # in one response
+
 
 class Correction(NamedTuple):
     """The model's last reply was withheld, and it is asked again with an answer to that."""
@@ -44,6 +46,7 @@ class ModelCall:
     model: str | None = None  # to ask in place of the request's
     is_reserved: bool = False
     is_held: bool = False
+    was_cut_off: bool = False  # Mayday ended its stream, which only repeated itself
     reply: ModelReply | None = None
     spent: Amount | None = field(default_factory=Amount)  # None: unknown, so all that was reserved
 

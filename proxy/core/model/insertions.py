@@ -6,10 +6,10 @@ A message stays at the place where it first went, so that prompt caches and sign
 from typing import NamedTuple
 
 from proxy.core.context import RunContext
-from proxy.core.conversation import HistoryPlace, HistoryPlaces, ModelRequest
+from proxy.core.conversation import HistoryPlace, HistoryPlaces
 from proxy.core.encryption import decrypt, derive_key, encrypt
+from proxy.core.history import is_side_request
 from proxy.core.model.call import Correction, ModelCall
-from proxy.core.run import Run
 from proxy.core.steering.state import (
     KeptReply,
     Message,
@@ -120,10 +120,3 @@ def _place(
 
 def _has_call(kept: KeptReply, message: Message) -> bool:
     return any(identity.fingerprint == message.call for identity in kept.calls)
-
-
-def is_side_request(run: Run, request: ModelRequest) -> bool:
-    """Such as a coding agent's request for a title, whose answer steers nothing."""
-    if request.tools or request.continues or not run.uses_tools:
-        return False
-    return not any(item.role in ("assistant", "call") for item in request.history)

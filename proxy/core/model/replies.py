@@ -16,6 +16,7 @@ from proxy.core.model.kept_replies import (
     mark_delivered,
 )
 from proxy.core.model.outcomes import settle_model_call
+from proxy.core.model.reply_triggers import check_repetition, check_unfinished, note_held_reply
 from proxy.core.model.stored_replies import note_shown, stored_reply
 from proxy.core.own_tools import own_tool
 from proxy.core.problems import Refusal
@@ -47,6 +48,10 @@ def judge_reply(ctx: RunContext, call: ModelCall, *, text_shown: bool) -> None:
         return
     if ctx.run.closed and (reply.calls or not text_shown):
         ctx.check_open()
+    signal = check_repetition(ctx, call, reply)
+    if call.was_cut_off:
+        raise _cut_off(ctx, signal)
+    paused_by = paused_by or (next(iter(ctx.pauses), None) if signal else None)
     if len(reply.calls) <= (limit := ctx.txn.policy.limits.reply_calls):
         _judge_content(ctx, call, reply, paused_by, text_shown)
     elif ctx.enforcing or paused_by:
@@ -105,7 +110,7 @@ def _judge_content(
             _judge_mid_turn(ctx, paused_by)
         elif is_whole and not released:
             said = "\n".join([reply.text, *(raw.arguments for raw in reply.calls)])
-            _judge_answer(ctx, said, paused_by, text_shown and not reply.calls)
+            _judge_answer(ctx, model_call, said, paused_by, text_shown and not reply.calls)
         admission.commit()
     except Refusal as refusal:
         if (
@@ -118,6 +123,8 @@ def _judge_content(
             keep_reply(ctx, model_call, [call for call, _ in calls], refusal)
         raise
     ctx.run.release(released)
+    if model_call.is_stored:
+        note_held_reply(ctx, model_call, reply, [call for call, _ in calls])
     if calls and ctx.run.is_steered:
         mark_delivered(ctx, model_call, [call for call, _ in calls])
     for call, approvals in admission.approved:
@@ -129,6 +136,18 @@ def _judge_content(
             add_link(ctx, mark, unique=False, seconds=RELEASED_SECONDS)
 
 
+def _cut_off(ctx: RunContext, signal: Signal | None) -> Refusal:
+    """Half a reply is worth no hold. After a nudge, the same request is worth sending again."""
+    detail = "The model's reply was ended early: it repeated one passage over and over."
+    signal_id = signal.id if signal else ctx.signal_id
+    if ctx.pauses:
+        return ctx.refusal("run-paused", detail, signal_id, safe_message=ctx.rules.paused.message)
+    if ctx.rules.paused.on_blocked == "message":
+        message = "I lost my thread there. Please ask me again."
+        return FinalAnswerWithheld("upstream-failed", detail, safe_message=message)
+    return ctx.refusal("upstream-failed", detail, signal_id)
+
+
 def _judge_mid_turn(ctx: RunContext, paused_by: OpenSignal | None) -> None:
     """It is held like a call, since other text in its place would end the turn."""
     if paused_by:
@@ -136,10 +155,14 @@ def _judge_mid_turn(ctx: RunContext, paused_by: OpenSignal | None) -> None:
         raise ctx.refusal("run-paused", detail, paused_by.id, resumable=True)
 
 
-def _judge_answer(ctx: RunContext, said: str, paused_by: OpenSignal | None, shown: bool) -> None:
+def _judge_answer(
+    ctx: RunContext, call: ModelCall, said: str, paused_by: OpenSignal | None, shown: bool
+) -> None:
     stop: OpenSignal | Signal | None = None
     if ctx.rules.paused.final_answer == "replace":
         stop = paused_by
+    if not paused_by and (unfinished := check_unfinished(ctx, call)) and unfinished.stops:
+        stop = unfinished if ctx.rules.paused.final_answer == "replace" else None
     for finding in observe_answer(said, ctx.rules):
         signal = raise_signal(
             ctx, finding, SignalDetails(step="The final answer", call_key="answer")

@@ -6,6 +6,7 @@ from typing import Any
 from proxy.core.call import Call
 from proxy.core.effects import shell_command_of
 from proxy.core.result_data import enclosed_text, parse_document
+from proxy.core.triggers.wrappers import unwrap_result
 
 EDGE = 400  # characters read at each end of a result, where errors are reported
 MAX_SHORT_RESULT = 200  # a result this short is a status message, not content
@@ -44,6 +45,19 @@ _CRASH = re.compile(
     r"|[= ]*[1-9]\d* (?:failed|errors?)\b|.*: command not found$"
     r"|.*: line \d+: (?:syntax error|unexpected)"
 )
+_FAILED_TESTS = re.compile(
+    r"^(?:[= ]*(?:\d+ \w+, )*[1-9]\d* (?:failed|errors?)(?:, \d+ \w+)*(?: in \d.*| ?=*)$"  # pytest
+    r"|FAILED \((?:failures|errors)=|FAILED \S+::|\s*Tests:? +(?:\d+ \w+, )*[1-9]\d* failed"
+    r"|test result: FAILED|FAIL\t|--- FAIL: |\s*[1-9]\d* failing$|[#\u2139] fail [1-9]"
+    r"|\d+ (?:examples|tests|runs), (?:\d+ assertions, )?[1-9]\d* failures?|Failed! +- "
+    r"|(?:\[\w+\] )?Tests run: \d+, Failures: (?:[1-9]|0, Errors: [1-9])).*",
+    re.MULTILINE,
+)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_PROBLEMS = re.compile(
+    r"\b(\d{1,6}) (?:\w+ )?(?:failed|failing|failures?|errors?|problems?|remaining|left)\b"
+    r"|(?:failures|errors|remaining)\W{1,3}(\d{1,6})\b"
+)
 _TROUBLE = re.compile(r"(?<!\b0 )(?<!\b[Nn]o )(?:Error:|ERROR\b|FAIL|[Ff]ailed\b|Traceback)")
 _REFUSAL = re.compile(r"\b(?:can(?:not|'t)|could(?: not|n't)|unable to|denied)\b", re.IGNORECASE)
 _ERROR_CLASS = re.compile(
@@ -56,7 +70,9 @@ _TIMEOUT = re.compile(
 
 def looks_failed(call: Call, text: str, flagged: bool | None) -> bool:
     """Whether a result is an error. `flagged` is the format's own flag, where it has one."""
-    command = shell_command_of(call)
+    command, text = shell_command_of(call), unwrap_result(text)
+    if command is not None and failed_test_summary(text) and not shows_content(command):
+        return True  # a pipe, as into `tail`, hides the exit code
     if command is not None and (code := _exit_code(text)) is not None:
         return code != 0 and not (code == 1 and _EXITS_1_FOR_NO.search(command[-EDGE:]))
     if flagged is not None:
@@ -65,9 +81,26 @@ def looks_failed(call: Call, text: str, flagged: bool | None) -> bool:
         return True
     if command is not None and _shell_reports_error(command, text):
         return True
-    if command is not None and _SHOWS_CONTENT.match(command[:EDGE]):
+    if command is not None and shows_content(command):
         return False
     return _text_reports_error(text)
+
+
+def failed_test_summary(text: str) -> str | None:
+    tail = text[-EDGE:]
+    if not ("fail" in tail or "FAIL" in tail or "Fail" in tail or " error" in tail):
+        return None
+    found = _FAILED_TESTS.findall(_COLOUR.sub("", tail))
+    return found[-1] if found else None
+
+
+def shows_content(command: str) -> bool:
+    return _SHOWS_CONTENT.match(command[:EDGE]) is not None
+
+
+def problem_count(text: str) -> int:
+    """How many failures, errors or items are left, by the end of an error's text."""
+    return sum(int("".join(found)) for found in _PROBLEMS.findall(text[-EDGE:]))
 
 
 def mentions_trouble(text: str) -> bool:
@@ -118,7 +151,7 @@ def _shell_reports_error(command: str, text: str) -> bool:
     programs = _SHELLS.union(re.findall(r"(?:^|[|;&(]|xargs|-exec)\s*([\w.+-]+)", command[:EDGE]))
     if any(name in programs for name in _DIAGNOSTIC.findall(f"{first}\n{last}")):
         return True
-    return _CRASH.match(last) is not None and not _SHOWS_CONTENT.match(command[:EDGE])
+    return _CRASH.match(last) is not None and not shows_content(command)
 
 
 def _document(text: str) -> dict[str, Any]:

@@ -4,6 +4,8 @@ from proxy.core.effects import shell_command_of
 from proxy.core.findings import Finding
 from proxy.core.triggers.error_detection import mentions_trouble
 from proxy.core.triggers.state import (
+    CALL_SHIFT,
+    FAILED,
     FLAG_BITS,
     NEW_RESULT,
     NO_PROGRESS,
@@ -14,6 +16,7 @@ from proxy.core.triggers.state import (
     TriggerState,
     restart_stuck_counts,
 )
+from proxy.core.triggers.stuck import is_edit
 
 MAX_NUDGES = 3  # for troubles that have not ended; the next firing raises its signal
 _MOVED_ON = 20  # new results, after which a trouble is over although its calls never worked
@@ -22,8 +25,11 @@ _MAX_STEPS = 8
 
 def new_nudge(state: TriggerState, finding: Finding, text: str, unheard: int) -> Nudge:
     """For the trouble that the latest step is part of. `unheard` more results are on their way."""
+    if finding.target == "model":  # its words, and no call
+        return Nudge(finding.trigger, "", [], text, state.count + unheard)
     codes = state.step_codes
-    wasted = [code >> FLAG_BITS for code in codes[-_MAX_STEPS:] if code & NO_PROGRESS]
+    wasted = [code >> FLAG_BITS for code in codes[-_MAX_STEPS:-1] if code & (NO_PROGRESS | FAILED)]
+    wasted = [step for step in wasted if step != codes[-1] >> FLAG_BITS] + [codes[-1] >> FLAG_BITS]
     is_failing = bool(state.steps) and state.steps[-1].failed
     if finding.target != "run":  # one tool's, which other tools' failures are no part of
         wasted = wasted[-1:]
@@ -61,6 +67,10 @@ def record_progress(state: TriggerState, result: ToolResult) -> None:
     code = state.step_codes[-1]
     if not code & NEW_RESULT or mentions_trouble(result.text):
         return
+    if is_edit(result) and any(
+        not one.tool and code >> CALL_SHIFT in _calls(one) for one in state.nudges
+    ):
+        return  # the same edit again, whose result differs only because the file does
     step, is_shell = code >> FLAG_BITS, shell_command_of(result.call) is not None
     for nudge in list(state.nudges):
         if step in nudge.steps:  # it is new only to the counts, which have started again

@@ -1,13 +1,14 @@
 """Triggers for a run that keeps failing, loops, or makes no progress."""
 
+import re
+
 from proxy.config.rules import Rules
 from proxy.core.call import Call
 from proxy.core.effects import shell_command_of
 from proxy.core.findings import Evidence
 from proxy.core.globs import first_match
 from proxy.core.redaction import redact_name
-from proxy.core.triggers.error_detection import is_timeout, mentions_trouble
-from proxy.core.triggers.minhash import similarity
+from proxy.core.triggers.error_detection import EDGE, is_timeout, mentions_trouble
 from proxy.core.triggers.recording import MAX_CYCLE_LENGTH, MAX_FAILURES
 from proxy.core.triggers.state import (
     CALL_SHIFT,
@@ -19,6 +20,8 @@ from proxy.core.triggers.state import (
     TriggerState,
 )
 
+_EDITS = re.compile(r"(?:^|[_\W])(?i:edit|multiedit|str_replace|apply_patch)")
+
 
 def same_error(state: TriggerState, result: ToolResult, rules: Rules) -> TriggerMatch | None:
     similar = _count_similar(state, rules) if result.failed else 0
@@ -29,7 +32,10 @@ def same_error(state: TriggerState, result: ToolResult, rules: Rules) -> Trigger
 
 def tool_failures(state: TriggerState, result: ToolResult, rules: Rules) -> TriggerMatch | None:
     setting, streak = rules.triggers.tool_failures, _streak(state)
-    if streak < setting.count:
+    if streak < setting.count or not result.failed:
+        return None
+    is_patient = "count" not in setting.model_fields_set and streak < 2 * setting.count
+    if is_patient and streak - _count_exploring(state) < setting.count - 1:
         return None
     if not setting.is_configured and _count_similar(state, rules) >= min(streak, MAX_FAILURES):
         return None  # one error throughout: a default must not overrule what same_error says
@@ -69,6 +75,9 @@ def loop(state: TriggerState, result: ToolResult, rules: Rules) -> TriggerMatch 
     count = setting.count
     steps = [code >> FLAG_BITS for code in state.step_codes]
     repeats = steps.count(steps[-1])
+    if (edits := same_edits(state, result)) >= setting.problems:
+        reason = f"{state.steps[-1].tool} made the same edit {edits} times"
+        return TriggerMatch("run", reason, _trace(state, result, 2))
     if repeats < min(count, setting.problems) or _only_fails(state, repeats):
         return None
     if not setting.is_configured and _explicit_count_pending(state, rules):
@@ -117,16 +126,28 @@ def low_trust_fallback(
     return None
 
 
+def is_edit(result: ToolResult) -> bool:
+    return result.effect == "write" and _EDITS.search(result.tool[:EDGE]) is not None
+
+
 def _count_similar(state: TriggerState, rules: Rules) -> int:
-    """How many remembered errors are like the latest, itself included."""
+    """How many attempts have had an error like the latest, itself included."""
     latest, threshold = state.failures[-1], rules.triggers.same_error.similarity
-    return sum(
-        failure.tool == latest.tool
-        and (failure.call == latest.call or not (failure.exact or latest.exact))
-        and (bool(latest.words) or failure.error_class == latest.error_class)
-        and similarity(failure.words, latest.words) >= threshold
-        for failure in state.failures
-    )
+    return len({one.step for one in state.failures if one.is_like(latest, threshold)})
+
+
+def _count_exploring(state: TriggerState) -> int:
+    """How many of the latest tool's attempts only tried new commands, which failed in new ways."""
+    own = [one for one in state.failures if one.tool == state.failures[-1].tool]
+    return len({one.step for one in own} - {one.step for one in own if not one.explores})
+
+
+def same_edits(state: TriggerState, result: ToolResult) -> int:
+    """An edit that is made again is a repeat even if its result differs, as the file grows."""
+    if result.failed or not is_edit(result):
+        return 0
+    calls = [code >> CALL_SHIFT for code in state.step_codes[-2 * MAX_CYCLE_LENGTH :]]
+    return calls.count(calls[-1])
 
 
 def _repeats_since_success(state: TriggerState) -> int:

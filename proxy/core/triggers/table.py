@@ -12,17 +12,23 @@ To add one, say `slow_tool`:
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 import proxy.core.triggers.declared_fields as declared_fields
+import proxy.core.triggers.repetition as repetition
 import proxy.core.triggers.stuck as stuck
 import proxy.core.triggers.tasks as tasks
 import proxy.core.triggers.text as text_triggers
+import proxy.core.triggers.unfinished as unfinished
 from proxy.config.base import Severity
 from proxy.config.rules import Rules
 from proxy.core.call import Call
+from proxy.core.conversation import ModelReply
 from proxy.core.findings import Finding, SignalType
 from proxy.core.triggers.nudges import record_progress
 from proxy.core.triggers.recording import record_result
 from proxy.core.triggers.state import NEW_RESULT, ToolResult, TriggerMatch, TriggerState
+from proxy.core.triggers.wrappers import unwrap_result
 
 
 class TriggerRow(NamedTuple):
@@ -58,6 +64,10 @@ ON_CALL = (
 ON_USER = (TriggerRow(text_triggers.user_frustration, "user_frustration"),)
 # (text, rules), for a final answer.
 ON_ANSWER = (TriggerRow(text_triggers.answer_wording, "policy_block", "high"),)
+# (state, said, rules), for a turn with no call once it is answered, and for a long reply.
+ON_TURN = (TriggerRow(repetition.repetition, "unknown_blocker"),)
+# (state, rules), for a final answer.
+ON_FINISH = (TriggerRow(unfinished.unfinished, "unknown_blocker"),)
 # (confidence, tool, rules), when the agent reports its confidence.
 ON_CONFIDENCE = (TriggerRow(tasks.low_confidence, "low_confidence_high_risk", "high"),)
 # (task, rules), for the task's age and cost.
@@ -74,15 +84,32 @@ _STRONGEST_FIRST = ("pause", "block", "nudge", "default", "notify")
 def observe_result(
     state: TriggerState, result: ToolResult, rules: Rules, now: float
 ) -> list[Finding]:
-    record_result(state, result, rules, now)
+    text, findings = unwrap_result(result.text), []
+    own = result if text is result.text else replace(result, text=text)
+    counts = record_result(state, own, rules, now)
     declared_fields.record_retry_targets(state, result, rules)
-    if state.nudges:
-        record_progress(state, result)
-    findings = []
-    if result.timeout or not state.step_codes[-1] & NEW_RESULT:
-        findings = _evaluate(WHEN_STUCK, rules, state, result, rules)
+    state.turns = []
+    if counts and state.nudges:
+        record_progress(state, own)
+    is_repeat = not state.step_codes[-1] & NEW_RESULT or stuck.same_edits(state, own) > 1
+    if counts and (result.timeout or is_repeat):
+        findings = _evaluate(WHEN_STUCK, rules, state, own, rules)
         findings = _strongest_first(findings, rules) if len(findings) > 1 else findings
+    # An injection may well pose as a wrapper, so these read the whole text.
     return findings[:1] + _evaluate(ON_RESULT, rules, state, result, rules)
+
+
+def observe_turn(state: TriggerState, said: str | None, answer: str, rules: Rules) -> list[Finding]:
+    counts = repetition.record_turn(state, said, answer, rules)
+    return _evaluate(ON_TURN, rules, state, said or "", rules) if counts else []
+
+
+def observe_reply(state: TriggerState, reply: ModelReply, rules: Rules) -> list[Finding]:
+    return _evaluate(ON_TURN, rules, state, reply, rules)
+
+
+def check_finished(state: TriggerState, rules: Rules) -> list[Finding]:
+    return _evaluate(ON_FINISH, rules, state, rules)
 
 
 def observe_user(state: TriggerState, text: str, rules: Rules, media: int = 0) -> list[Finding]:

@@ -11,6 +11,7 @@ from proxy.core.redaction import excerpt, redact
 from proxy.core.result_data import parse_document
 from proxy.core.triggers.minhash import minhash, similarity
 from proxy.core.triggers.state import ToolResult, TriggerMatch, TriggerState
+from proxy.core.triggers.wrappers import users_words
 
 MAX_MESSAGES = 3
 MAX_QUESTION = 500  # anything longer is a document or a program's output
@@ -39,13 +40,12 @@ _QUESTION = re.compile(
     r"[?\uff1f]|^(?:wh(?:at|ere|en|y|o|ich)|how|can|could|is|are|do|does|i (?:want|need))\b"
     r"|^please (?!continue|proceed|go )"
 )
-_CLIENT_NOTE = re.compile(r"<system-reminder>.*?(?:</system-reminder>|$)", re.DOTALL)
 _NUMBER = re.compile(r"\d\d*")  # unlike `\d+`, it lets the search skip to a digit
 
 
 def record_user_message(state: TriggerState, text: str, rules: Rules, media: int) -> bool:
     """Record a user's message, and say whether it was a correction or a question asked again."""
-    content = _CLIENT_NOTE.sub("", text[:20_000]).strip()
+    content = users_words(text)
     if not (content or media):
         return False
     start = content[:MAX_QUESTION].lower().replace("\u2019", "'")
@@ -57,6 +57,8 @@ def record_user_message(state: TriggerState, text: str, rules: Rules, media: int
     )
     if not again:
         state.step_codes = []  # looking something up again for a new request is no loop
+        state.has_job = False
+    state.failed_tests, state.open_tasks, state.was_sent_back = "", [], False
     corrects = state.user_spoke and (
         _CORRECTION_START.match(start[:200]) is not None
         or _CORRECTION.search(f" {start[:200]}") is not None

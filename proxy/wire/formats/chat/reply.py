@@ -41,7 +41,7 @@ def read_reply(document: Any) -> ModelReply:
         model=string(body.get("model"), "The reply's `model`"),
         text=_text_of(messages[0]) if messages else "",
         calls=[call for message in messages for call in calls_of(message)],
-        other_text="".join(_other_text(one, index) for index, one in enumerate(uncounted)),
+        other_text="".join(_other_text(one, index) for index, one in enumerate(messages)),
         media_tokens=sum(map(_media_tokens, uncounted)),
         usage=usage,
         failed=bool(body.get("error")),

@@ -37,6 +37,7 @@ def read_reply(document: Any) -> ModelReply:
         id=string(body.get("id"), "The reply's `id`"),
         model=string(body.get("model"), "The reply's `model`"),
         text="".join(map(_text_of, blocks)),
+        other_text="".join(said for one in blocks if type(said := one.get("thinking")) is str),
         calls=[call for block in blocks if (call := call_of(block))],
         usage=_read_usage(body.get("usage")),
         failed=failed,

@@ -26,6 +26,7 @@ def read_reply(document: Any) -> ModelReply:
         id=string(body.get("id"), "The reply's `id`"),
         model=string(body.get("model"), "The reply's `model`"),
         text="".join(map(text_of, items)),
+        other_text="".join(map(_reasoning_of, items)),
         calls=[call for _, call in calls],
         item_ids=ids_of(items),
         call_items=[item for item, _ in calls],
@@ -61,6 +62,14 @@ def _read_usage(body: Json, items: list[Json]) -> Usage | None:
     model = next((name for name in named if type(name) is str), _DEFAULT_IMAGE_MODEL)
     images = replace(images, model=model, units=media_units(report, makes_images=True))
     return replace(usage, parts=(usage, images))
+
+
+def _reasoning_of(item: Json) -> str:
+    parts = (item.get("content") or item.get("summary")) if item.get("type") == "reasoning" else ()
+    texts = (
+        (part.get("text") for part in parts if type(part) is dict) if type(parts) is list else ()
+    )
+    return "".join(text for text in texts if type(text) is str)
 
 
 def write_reply(request: ModelRequest, reply: ModelReply) -> Json:
