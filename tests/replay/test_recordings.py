@@ -40,11 +40,13 @@ async def test_a_history_that_ends_in_the_third_error_pauses_there(format):
     ("format", "at"), [("chat", 4), ("responses", 8), ("messages", 2), ("gemini", 2)]
 )
 async def test_among_parallel_results_it_is_the_one_that_raised_the_signal(format, at):
-    talk = Conversation(format)
-    heard = Heard(b"", made=[HeardCall(f"call_{n}", "update", {"id": 42}) for n in range(5)])
+    talk = failing(format, 2)
+    before = len(talk.history) - 1
+    name = Recording(talk.body).request.history[-1].call.name
+    heard = Heard(b"", made=[HeardCall(f"call_{n}", name, {"id": n}) for n in range(5)])
     talk.add(heard)
-    talk.answer(heard, *[LOCKED] * 5, failed=True)
-    assert (await replayed(talk.body)).paused_at == at
+    talk.answer(heard, "Error: no disk", "Error: bad date", *[LOCKED] * 3, failed=True)
+    assert (await replayed(talk.body)).paused_at == before + at
 
 
 async def test_messages_that_hold_no_step_still_count_toward_the_index():

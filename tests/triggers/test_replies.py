@@ -47,11 +47,12 @@ async def test_turns_that_get_somewhere(script):
         ("Well. " + THOUGHT * 200, True),
         (THOUGHT * 400 + " ".join(map(str, range(2000))), True),
         (" ".join(map(str, range(200))).join(["\n"] * 30), True),
-        ("\n" * 5000, True),
+        ("我需要再检查一次这个文件。" * 500, True),
+        ("0, " * 5000, False),
         (THOUGHT * 50, False),
         ("".join(f"| row {n} | the same words in every row |\n" for n in range(2000)), False),
     ],
-    ids=["short", "in the middle", "long", "blank", "few", "a table"],
+    ids=["short", "in the middle", "long", "no spaces", "padding", "few", "a table"],
 )
 def test_one_passage_over_and_over(text, repeats):
     assert bool(repeated_passage(ModelReply(text=text), Rules())) is repeats

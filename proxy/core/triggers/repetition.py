@@ -10,6 +10,7 @@ from proxy.core.triggers.state import TriggerMatch, TriggerState
 from proxy.core.triggers.waiting import says_to_wait
 
 MIN_REPEATED = 4000  # characters; less is as likely a table or test data
+_MIN_WORDS = 3  # fewer are padding or data. Some scripts have no spaces, and go by length
 _MAX_PASSAGE = 4000
 _PROBE = 1000  # the end of a text, whose last earlier copy shows the passage's length
 _MAX_PROBES = 16
@@ -58,9 +59,12 @@ def repeated_passage(reply: ModelReply, rules: Rules) -> str | None:
             earlier = text.rfind(text[start:end], max(0, start - _MAX_PASSAGE), end - 1)
             length = start - earlier
             first = end - max(MIN_REPEATED, copies * length)
-            if (
-                min(earlier, first) >= 0
-                and text[first : end - length] == text[first + length : end]
+            if min(earlier, first) < 0 or text[first : end - length] != text[first + length : end]:
+                continue
+            # Twice over, since it may begin in the middle of a word.
+            passage = text[end - 2 * length : end]
+            if len(set(passage.split()[1:-1])) >= _MIN_WORDS or (
+                length > 8 and not passage.isascii()
             ):
-                return text[end - max(length, 40) : end]
+                return passage
     return None
