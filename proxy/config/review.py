@@ -112,9 +112,9 @@ class Destination(Block):
 class Judgment(Block):
     upstream: str = Field(description="A model upstream, with its credential in `headers`.")
     model: str = Field(min_length=1, description="The model to ask.")
-    format: Literal["chat", "responses", "messages", "gemini"] = Field(
-        "chat", description="The API that the upstream speaks."
-    )
+    format: Literal[
+        "chat", "responses", "messages", "gemini", "converse", "invoke", "interactions"
+    ] = Field("chat", description="The API that the upstream speaks.")
     path: Annotated[str, Field(pattern=r"^/\S*$")] | None = Field(
         None, description="Below the upstream's URL. Default: the format's usual one."
     )

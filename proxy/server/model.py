@@ -1,6 +1,7 @@
 """A request to a model upstream: tell what it is, and pass what can't yield a tool call."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
@@ -34,6 +35,8 @@ from proxy.wire.codings import decode
 from proxy.wire.model_names import models_named
 from proxy.wire.registry import Endpoint, endpoint_of
 
+_AWS_RETRY = re.compile(r"attempt=(?!1\b)")
+
 
 async def handle_model(ctx: RequestContext) -> web.StreamResponse:
     method, path = ctx.method, ctx.path or ctx.target.prefix
@@ -61,7 +64,8 @@ async def handle_model(ctx: RequestContext) -> web.StreamResponse:
         body=body,
         fetches=endpoint.reply_id,
         is_stored=format.is_stored(request),
-        is_retry=ctx.headers.get("x-stainless-retry-count", "0") != "0",
+        is_retry=ctx.headers.get("x-stainless-retry-count", "0") != "0"
+        or bool(_AWS_RETRY.search(ctx.headers.get("amz-sdk-request", ""))),
         destination=partial(destination, ctx),
         credentials=partial(credentials_in, ctx),
     )

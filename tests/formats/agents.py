@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+from tests.support.conversation import readable
 from tests.support.mayday import until
 from tests.support.model import Conversation, Turn
 
@@ -54,4 +55,4 @@ def withheld(heard, *calls):
     """Whether the reply has no trace of these calls' arguments, and nothing to run."""
     values = [value for _, arguments in calls for value in arguments.values()]
     traces = [value.encode() for value in values if isinstance(value, str)]
-    return not heard.calls and not any(trace in heard.raw for trace in traces)
+    return not heard.calls and not any(trace in readable(heard.raw) for trace in traces)

@@ -1,9 +1,9 @@
 import pytest
 
-from tests.support.model import FORMATS
+from tests.support.conversation import ALL_FORMATS
 
 
-@pytest.fixture(params=FORMATS)
+@pytest.fixture(params=ALL_FORMATS)
 def format(request):
     return request.param
 

@@ -41,7 +41,8 @@ def told(request):
 @pytest.mark.parametrize("name", FORMATS)
 async def test_each_turn_reads_as_if_it_were_read_whole(name, layout):
     seeded, readings, format = random.Random(1), RequestCache(), FORMATS[name]
-    talks = [Conversation(name, system="Be brief.", instructions="Be brief.") for _ in range(2)]
+    system = [{"text": "Be brief."}] if name == "converse" else "Be brief."
+    talks = [Conversation(name, system=system, instructions="Be brief.") for _ in range(2)]
     counter, parsed = TokenCounter("estimate"), 0
     for turn in range(120):
         talk = seeded.choice(talks)

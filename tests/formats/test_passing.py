@@ -9,9 +9,11 @@ import pytest
 from openai import AsyncOpenAI
 
 from tests.formats.agents import LOOKUP, REFUND, REFUNDS, Agent, policy, withheld
+from tests.support.bedrock import BEDROCK, frame
+from tests.support.conversation import events_of, readable
 from tests.support.mayday import until
 from tests.support.model import Turn
-from tests.support.model_replies import event, typed_event, write
+from tests.support.model_replies import event, framed, typed_event, write
 
 try:
     from compression import zstd
@@ -21,8 +23,16 @@ except ImportError:
 ASKS_USAGE = {"stream_options": {"include_usage": True}}
 
 
+async def read_until(response, words):
+    raw = b""
+    while words not in readable(raw):
+        raw += (await response.content.readchunk())[0]
+        assert not response.content.at_eof()
+    return raw
+
+
 async def test_usage_is_the_providers_own_final_figure(mayday, model, format, stream):
-    agent = Agent(await mayday(), format, stream)
+    agent = Agent(await mayday("prices: {us.*: {input: 1, output: 5}}"), format, stream)
     model.says(Turn("Looking.", [LOOKUP], usage=(25, 15), cached=20))
     assert (await agent.turn()).calls == [LOOKUP]
     usage = await agent.usage()
@@ -66,6 +76,7 @@ async def test_thinking_and_unknown_events_come_out_as_they_went_in(mayday, mode
     novelty = (
         typed_event("brand_new", shape=[1.0, 2**70]) if format != "gemini" else event({"x": 1})
     )
+    novelty = frame("brandNew", {"x": 1}) if format in BEDROCK else novelty
     events = [*reply.opening, novelty, *reply.closing[:1], novelty, *reply.closing[1:]]
     whole = json.dumps({"brand_new": 2**70, **reply.document}, indent=3).encode()
     model.says(Turn(raw=events if stream else whole, headers={"x-request-id": "req-1"}))
@@ -114,7 +125,7 @@ async def test_text_streams_before_the_reply_has_ended(mayday, model, format):
     agent, rest = Agent(await mayday(), format, True), asyncio.Event()
     model.says(Turn("Looking.", [LOOKUP], middle=rest))
     async with agent.open() as response, asyncio.timeout(60):
-        start = await response.content.readuntil(b"Looking.")
+        start = await read_until(response, b"Looking.")
         rest.set()
         assert agent.read(start + await response.read()).calls == [LOOKUP]
 
@@ -124,12 +135,13 @@ async def test_keep_alives_flow_while_arguments_drip_in(mayday, model, format):
     endless = Turn("Yes.", [("save_note", {"text": "A-17"})] * 2000, fragment=50, pace=0.02)
     model.says(endless)
     beat = {"chat": b": keep", "responses": b"in_progress\n", "messages": b"ping\n"}
+    beat |= dict.fromkeys(BEDROCK, b"keepAlive")
     async with agent.open() as response, asyncio.timeout(60):
-        await response.content.readuntil(b"Yes.")
-        await until(lambda: b"save_note" in model.requests[0].sent)
+        await read_until(response, b"Yes.")
+        await until(lambda: b"save_note" in readable(model.requests[0].sent))
         for _ in range(6):
-            assert b"save_note" not in await response.content.readuntil(beat.get(format, b"\n"))
-    assert model.requests[0].sent.count(b"save_note") < 2000
+            assert b"save_note" not in await read_until(response, beat.get(format, b"\n"))
+    assert readable(model.requests[0].sent).count(b"save_note") < 2000
 
 
 @pytest.mark.parametrize("ending", ["breaks", "just stops"])
@@ -175,8 +187,11 @@ async def test_an_error_inside_a_200_gets_a_route_and_is_no_success(mayday, mode
         "messages": {"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}},
         "gemini": {"error": {"code": 503, "status": "UNAVAILABLE", "message": "Busy"}},
     }.get(format, {"type": "error", "error": {"code": "rate_limit_exceeded", "message": "Busy"}})
-    body = json.dumps(error).encode()
-    model.says(Turn(status=503), Turn(raw=b"data: %b\n\n" % body if stream else body))
+    streamed = event(error)
+    if format in BEDROCK:
+        error = {**error, "__type": "ThrottlingException", "message": "Busy"}
+        streamed = frame("throttlingException", {"message": "Busy"}, "exception")
+    model.says(Turn(status=503), Turn(raw=streamed if stream else json.dumps(error).encode()))
     await agent.turn()
     heard = await agent.turn()
     assert (heard.status, heard.headers["Mayday-Route"]) == (200, "wait") and b"Busy" in heard.raw
@@ -190,7 +205,11 @@ async def test_half_a_surrogate_pair_anywhere_is_no_crash(mayday, model, format,
     reply = write(format, Turn("@", [("refund_@", {"@": "@"})], fragment=99), {"model": "m@"})
     body = reply.stream if stream else json.dumps(reply.document).encode()
     body = body.replace(b'"resp_', b'"resp_@').replace(b'"call_', b'"@call_', 1)
-    model.says(Turn(raw=body.replace(b"@", rb"\ud83d")))
+    body = body.replace(b"@", rb"\ud83d")
+    if stream and format in BEDROCK:  # whose lengths and checksums must hold
+        events = json.loads(json.dumps(events_of(reply.stream)).replace("@", r"\ud83d"))
+        body = [framed(format, each) for each in events]
+    model.says(Turn(raw=body))
     heard = await agent.turn()
     assert (heard.status, heard.finished, heard.calls) == (200, True, [])
     assert (await agent.m.signal())["blocked_calls"]
@@ -205,4 +224,4 @@ async def test_a_mislabelled_answer_to_a_stream_is_judged(mayday, model, format,
         model.says(Turn(raw=sent, headers={"Content-Type": label}))
         async with Agent(m, format, True).open() as response:
             got = await response.read()
-        assert (b"A-17" in got or got == sent, b"approval" in got) == (passes, not passes)
+        assert (b"A-17" in readable(got) or got == sent, b"approval" in got) == (passes, not passes)

@@ -6,6 +6,7 @@ import aiohttp
 import pytest
 
 from tests.formats.agents import LOOKUP, REFUND, REFUNDS, Agent, policy, withheld
+from tests.support.bedrock import BEDROCK, CONTENT_TYPE
 from tests.support.model import Turn
 from tests.support.model_replies import write
 
@@ -126,7 +127,7 @@ async def test_a_new_kind_of_call_is_a_write(mayday, model):
         "POST /openai/v1/completions",
         "POST /openai/v2/brand/new",
         "POST /anthropic/v1/messages/batches",
-        "POST /gemini/v1beta/interactions",
+        "POST /anthropic/model/amazon.nova-pro-v1:0/invoke",
     ],
 )
 async def test_generation_that_cannot_be_read_is_refused(mayday, model, line):
@@ -160,7 +161,8 @@ async def test_the_policy_can_allow_either_by_name(mayday, model, stream):
 async def test_a_reply_in_the_other_shape_is_judged_too(mayday, model, format, stream):
     reply = write(format, REFUNDS, {"model": "m"})
     body = json.dumps(reply.document).encode() if stream else reply.stream
-    kind = "application/json" if stream else "text/event-stream"
+    streamed = CONTENT_TYPE if format in BEDROCK else "text/event-stream"
+    kind = "application/json" if stream else streamed
     model.says(Turn(raw=body, headers={"Content-Type": kind}))
     heard = await Agent(await mayday(ERRORS), format, stream).turn()
     assert withheld(heard, REFUND) and "approval" in heard.error["message"]

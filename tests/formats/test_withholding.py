@@ -14,6 +14,7 @@ from tests.formats.agents import (
     policy,
     withheld,
 )
+from tests.support.conversation import readable
 from tests.support.mayday import until
 from tests.support.model import Turn
 from tests.support.sdks import ask_sdk, sdk_error
@@ -23,6 +24,9 @@ FORCES_A_CALL = {
     "responses": {"tool_choice": "required"},
     "messages": {"tool_choice": {"type": "any"}},
     "gemini": {"toolConfig": {"functionCallingConfig": {"mode": "ANY"}}},
+    "converse": {"toolConfig": {"toolChoice": {"any": {}}}},
+    "invoke": {"tool_choice": {"type": "any"}},
+    "interactions": {"generation_config": {"tool_choice": "any"}},
 }
 
 
@@ -203,7 +207,7 @@ async def test_a_paused_runs_final_answer(mayday, model, format, stream, final_a
     heard = await agent.turn()
     assert heard.finished
     assert heard.text == (SAFE_MESSAGE if final_answer == "replace" else "All done!")
-    assert (b"done!" in heard.raw) == (final_answer == "allow")
+    assert (b"done!" in readable(heard.raw)) == (final_answer == "allow")
 
 
 @pytest.mark.parametrize(

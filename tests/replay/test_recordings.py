@@ -6,8 +6,8 @@ from proxy.core.errors import BadInput
 from proxy.metering import tokens
 from proxy.replay.recording import Recording
 from proxy.replay.replayer import Replayer
-from tests.support.conversation import Heard, HeardCall
-from tests.support.model import FORMATS, Conversation
+from tests.support.conversation import ALL_FORMATS, Heard, HeardCall
+from tests.support.model import Conversation
 
 LOCKED = "Error: account 42 is locked"
 
@@ -27,7 +27,7 @@ async def replayed(document, **rules):
     return await replayer(**rules).replay(Recording(document))
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", ALL_FORMATS)
 async def test_a_history_that_ends_in_the_third_error_pauses_there(format):
     talk = failing(format)
     for document in (talk.body, {"messages": talk.history}):

@@ -3,9 +3,9 @@ from functools import partial
 import pytest
 
 from tests.story.agent import Agent
-from tests.support.conversation import FORMATS, HELD
+from tests.support.conversation import ALL_FORMATS, HELD
 
-WAYS = [(format, None) for format in FORMATS] + sorted(HELD)
+WAYS = [(format, None) for format in ALL_FORMATS] + sorted(HELD)
 
 
 @pytest.fixture(params=WAYS, ids=lambda way: "-".join(filter(None, way)))

@@ -7,17 +7,22 @@ from dataclasses import dataclass, field
 from secrets import token_hex
 from typing import Any, NamedTuple
 
+from tests.support import bedrock, interactions
 from tests.support.model_signatures import GEMINI_PLACEHOLDER
 from tests.support.model_transcript import parsed_arguments
 
 FORMATS = ("chat", "responses", "messages", "gemini")
+# These run wherever a format's own code is under test, and not in the longer stories.
+ALL_FORMATS = (*FORMATS, "converse", "invoke", "interactions")
 UPSTREAMS = {"chat": "openai", "responses": "openai", "messages": "anthropic", "gemini": "gemini"}
+UPSTREAMS |= {"converse": "anthropic", "invoke": "anthropic", "interactions": "gemini"}
 MODELS = {"openai": "gpt-4o-mini", "anthropic": "claude-haiku-4-5", "gemini": "gemini-2.5-flash"}
 # Each way to leave the history with the provider, as (format, `held_by`).
 HELD = (
     ("responses", "previous_response_id"),
     ("responses", "conversation"),
     ("messages", "thread"),
+    ("interactions", "previous_interaction_id"),
 )
 
 
@@ -66,13 +71,16 @@ class Conversation:
         self._conversation = f"conv_{token_hex(12)}"
         self._last_turn = None  # the last reply, and the entry of the history that ends it
         self.upstream = UPSTREAMS[format]
-        self.model = extra.pop("model", MODELS[self.upstream])
+        usual = bedrock.MODEL if format in bedrock.BEDROCK else MODELS[self.upstream]
+        self.model = extra.pop("model", usual)
         self.history = []
         self.user(prompt)
 
     @property
     def path(self):
         """Below the upstream's url, with its query."""
+        if self.format in bedrock.BEDROCK:
+            return bedrock.path_of(self.format, self.model, self.stream)
         if self.format == "gemini":
             verb = "streamGenerateContent?alt=sse" if self.stream else "generateContent"
             return f"/v1beta/models/{self.model}:{verb}"
@@ -84,11 +92,32 @@ class Conversation:
         head = {"model": self.model, "stream": self.stream, **self._reference()}
         if self.format == "gemini":
             body = {"contents": history, "generationConfig": {"maxOutputTokens": self.limit}}
+        elif self.format in bedrock.BEDROCK:
+            body = bedrock.body_of(self.format, self._alternating(history), self.limit)
+        elif self.format == "interactions":
+            body = {
+                **head,
+                "input": history,
+                "generation_config": {"max_output_tokens": self.limit},
+            }
         elif self.format == "responses":
             body = {**head, "input": history, "max_output_tokens": self.limit}
         else:
             body = {**head, "messages": history, "max_tokens": self.limit}
         return {**body, **self.extra}
+
+    def _alternating(self, history):
+        """Converse's clients join the user's neighbouring messages, as Bedrock requires."""
+        joined = []
+        for entry in history:
+            roles = [each["role"] for each in (*joined[-1:], entry) if isinstance(each, dict)]
+            if self.format == "converse" and roles == ["user", "user"]:
+                entry = {**entry, "content": joined.pop()["content"] + entry["content"]}
+            joined.append(entry)
+        return joined
+
+    def _spelled(self, message):
+        return bedrock.in_converse(message) if self.format == "converse" else message
 
     def _reference(self):
         """The fields that name the history that the provider holds."""
@@ -97,7 +126,7 @@ class Conversation:
         if self.held_by == "thread":
             going_on = {"type": "continue", "previous_message_id": self._last_id}
             return {"thread": going_on if self._last_id else {"type": "create"}}
-        return {"previous_response_id": self._last_id} if self._last_id else {}
+        return {self.held_by: self._last_id} if self._last_id else {}
 
     def _missing_results(self):
         """No agent goes on without answering its calls, so those that a test left get "ok"."""
@@ -133,7 +162,9 @@ class Conversation:
 
     def user(self, text):
         content = {"parts": [{"text": text}]} if self.format == "gemini" else {"content": text}
-        self.history += [*self._missing_results(), {"role": "user", **content}]
+        entry = self._spelled({"role": "user", **content})
+        entry = interactions.said("user_input", text) if self.format == "interactions" else entry
+        self.history += [*self._missing_results(), entry]
 
     def did(self, name, arguments, result, *, failed=False, text=""):
         """Add a call and its result that no model made."""
@@ -161,11 +192,13 @@ class Conversation:
                 {"type": "function_call", "call_id": key, "name": name, "arguments": json.dumps(a)}
                 for key, name, a in calls
             ]
-        elif self.format == "messages":
+        elif self.format == "interactions":
+            self.history += interactions.turn_steps(heard)
+        elif self.format in ("messages", *bedrock.BEDROCK):
             blocks = [{"type": "text", "text": text}] if text else []
             blocks += [{"type": "tool_use", "id": k, "name": n, "input": a} for k, n, a in calls]
             content = heard.parts if heard.thinking else blocks
-            self.history.append({"role": "assistant", "content": content})
+            self.history.append(self._spelled({"role": "assistant", "content": content}))
         else:
             parts = [{"text": text}] if text else []
             parts += [{"functionCall": {"name": name, "args": a}} for _, name, a in calls]
@@ -186,10 +219,12 @@ class Conversation:
         if self.format == "responses":
             kind = "function_call_output"
             return [{"type": kind, "call_id": c.id, "output": r} for c, r in pairs]
-        if self.format == "messages":
+        if self.format == "interactions":
+            return [interactions.result_step(call, text, failed) for call, text in pairs]
+        if self.format in ("messages", *bedrock.BEDROCK):
             head = {"type": "tool_result", **({"is_error": True} if failed else {})}
             blocks = [{**head, "tool_use_id": call.id, "content": text} for call, text in pairs]
-            return [{"role": "user", "content": blocks}]
+            return [self._spelled({"role": "user", "content": blocks})]
         key = "error" if failed else "output"
         parts = [{"functionResponse": {"name": c.name, "response": {key: r}}} for c, r in pairs]
         return [{"role": "user", "parts": parts}]
@@ -197,7 +232,18 @@ class Conversation:
 
 def events_of(raw):
     """The JSON of each event of a stream."""
+    if raw.startswith(b"\0"):
+        return bedrock.frames_of(raw)
     return [json.loads(data) for data in re.findall(rb"^data: ?(\{.*?)\r?\n", raw, re.MULTILINE)]
+
+
+def readable(raw):
+    """A body in which to look for words. InvokeModel's events are in base64."""
+    return (
+        raw + json.dumps(events_of(raw), ensure_ascii=False).encode(errors="replace")
+        if raw.startswith(b"\0")
+        else raw
+    )
 
 
 def _chat(heard, documents):
@@ -283,3 +329,8 @@ def _gemini(heard, documents):
 
 
 _READERS = {"chat": _chat, "responses": _responses, "messages": _messages, "gemini": _gemini}
+_READERS |= {
+    "converse": lambda heard, documents: _messages(heard, bedrock.converse_as_messages(documents)),
+    "invoke": lambda heard, documents: _messages(heard, [d for d in documents if "error" not in d]),
+    "interactions": interactions.read_interaction,
+}

@@ -1,4 +1,4 @@
-"""A loopback model that speaks all four formats and says what a test tells it to.
+"""A loopback model that speaks every format and says what a test tells it to.
 
 It refuses a history that the real provider would refuse. A test that means to send one sets
 `model.strict = False`.
@@ -16,6 +16,7 @@ from typing import Any
 
 from aiohttp import web
 
+from tests.support import bedrock
 from tests.support.conversation import FORMATS, Conversation
 from tests.support.model_checks import Refusal, check
 from tests.support.model_histories import Histories
@@ -27,8 +28,11 @@ __all__ = ["FORMATS", "Conversation", "Received", "ScriptedModel", "Turn"]
 _GENERATES = {
     "chat": r"/chat/completions$",
     "responses": r"/responses$",
-    "messages": r"/messages$",
+    "messages": r"/messages$|:rawPredict$",
     "gemini": r"/models/([^/:]+):(?:streamG|g)enerateContent$",
+    "converse": r"/model/(.+)/converse(?:-stream)?$",
+    "invoke": r"/model/(.+)/invoke(?:-with-response-stream)?$",
+    "interactions": r"/interactions$",
 }
 
 
@@ -63,6 +67,7 @@ class Received:
     format: str | None  # None unless it asks for a reply
     sent: bytes = b""  # the body of the answer, so far
     whole: Any = None  # `document`, with the history that the provider holds put in
+    raw_path: str = ""  # with its query, as it was sent
     refusal: str | None = None  # why the provider would not take it
 
     @property
@@ -133,12 +138,13 @@ class ScriptedModel:
         received = Received(
             request.method, request.path, request.query, request.headers, body, document, format
         )
+        received.raw_path = request.raw_path
         self.requests.append(received)
         async with self._arrived:
             self._arrived.notify_all()
         if format:
             return await self._generate(request, received)
-        if found := re.search(r"/((?:resp_|chatcmpl-)\w+)(?:/cancel)?$", request.path):
+        if found := re.search(r"/((?:resp_|chatcmpl-|v1_)\w+)(?:/cancel)?$", request.path):
             return await self._fetch(request, received, found[1])
         return _other(request.path)
 
@@ -157,19 +163,21 @@ class ScriptedModel:
         await asyncio.sleep(turn.delay)
         if turn.status >= 400 and turn.raw is None:
             return _error(turn.status, turn.text or "The model failed.", turn.headers)
-        stream = bool(asked.get("stream")) or ":stream" in request.path
+        stream = bool(asked.get("stream")) or bool(re.search("[:-]stream", request.path))
         if turn.raw is not None:
             first, *rest = [turn.raw] if isinstance(turn.raw, bytes) else turn.raw
             return await _send(request, received, turn, stream, [first], rest)
-        named = re.search(_GENERATES["gemini"], request.path)
+        named = re.search(_GENERATES[format], request.path).groups()
         whole = received.whole or {**asked, "input": []}
-        written = write(format, turn, {"model": named[1] if named else "scripted", **whole})
+        written = write(format, turn, {"model": named[0] if named else "scripted", **whole})
         document = written.document
         self._histories.keep(format, whole, document)
-        if asked.get("thread") or (format == "responses" and asked.get("store") is not False):
+        stores = format in ("responses", "interactions") and asked.get("store") is not False
+        if asked.get("thread") or stores:
             self._stored[document["id"]] = written
             if asked.get("background"):
                 document = {**document, "status": "queued", "output": [], "usage": None}
+                document.pop("steps", None)
         if stream and format == "gemini" and request.query.get("alt") != "sse":
             events = written.opening + written.closing
             stream, document = False, [json.loads(each.removeprefix(b"data:")) for each in events]
@@ -214,7 +222,8 @@ class ScriptedModel:
 
 
 async def _send(request, received, turn, stream, opening, closing):
-    kind = "text/event-stream" if stream else "application/json"
+    streamed = bedrock.CONTENT_TYPE if received.format in bedrock.BEDROCK else "text/event-stream"
+    kind = streamed if stream else "application/json"
     response = web.StreamResponse(
         status=turn.status, headers={"Content-Type": kind, **turn.headers}
     )

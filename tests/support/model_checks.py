@@ -9,6 +9,8 @@ import base64
 from itertools import groupby
 from secrets import token_hex
 
+from tests.support import bedrock
+from tests.support.interactions import interaction_faults
 from tests.support.model_signatures import (
     GEMINI_PLACEHOLDER,
     THINKING,
@@ -41,7 +43,14 @@ class Refusal(Exception):
 
 def check(format, request, reasoning_of):
     """`request` has its whole history. `reasoning_of` maps an item's id to its reasoning's id."""
-    if format == "chat":
+    if format in bedrock.BEDROCK:
+        for fault in bedrock.faults(format, request):
+            raise Refusal(fault)
+        check("messages", bedrock.as_messages(format, request), reasoning_of)
+    elif format == "interactions":
+        for fault in interaction_faults(request["input"]):
+            raise Refusal(fault)
+    elif format == "chat":
         _chat(request.get("messages") or [])
     elif format == "responses":
         _responses_calls(request["input"])

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from itertools import pairwise
 
+from tests.support.interactions import steps_of
 from tests.support.model_checks import Refusal
 from tests.support.model_transcript import item_kind
 
@@ -15,6 +16,7 @@ class Histories:
         self._conversations = defaultdict(list)  # one exists from its first use
         self._threads = {}  # a message's id -> system, tools and all messages, through itself
         self._continued = set()
+        self._interactions = {None: []}  # id -> all steps, through its own
 
     def whole(self, format, asked):
         """The request as if the client had sent the held history too."""
@@ -23,11 +25,17 @@ class Histories:
         if format == "messages" and (previous := _previous_message(asked)):
             held = self._thread(previous)
             return {**held, **asked, "messages": held["messages"] + asked["messages"]}
+        if format == "interactions":
+            if (held := self._interactions.get(asked.get("previous_interaction_id"))) is None:
+                raise Refusal("Requested entity was not found.", status=404)
+            return {**asked, "input": held + steps_of(asked.get("input"))}
         return asked
 
     def keep(self, format, whole, reply):
         if format == "responses":
             self._keep_response(whole, reply)
+        elif format == "interactions" and whole.get("store") is not False:
+            self._interactions[reply["id"]] = whole["input"] + reply["steps"]
         elif format == "messages" and whole.get("thread"):
             said = {"role": "assistant", "content": reply["content"]}
             fixed = {key: whole.get(key) for key in ("system", "tools")}

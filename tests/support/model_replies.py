@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from secrets import token_hex
 
+from tests.support.bedrock import BEDROCK, as_converse, as_invoke, as_messages, frame, invoke_chunk
+from tests.support.interactions import write_interaction
 from tests.support.model_signatures import Prefix, seal
 
 
@@ -28,11 +30,22 @@ def write(format, turn, request):
 
 def event(data, name="", ending="\n\n"):
     head = f"event: {name}\n" if name else ""
-    return f"{head}data: {json.dumps(data, ensure_ascii=False)}{ending}".encode()
+    return f"{head}data: {json.dumps(data, ensure_ascii=False)}{ending}".encode(
+        errors="backslashreplace"
+    )
 
 
 def typed_event(kind, **fields):
     return event({"type": kind, **fields}, kind)
+
+
+def framed(format, data):
+    """One event, as `events_of` gives it, in its format's framing."""
+    if format not in BEDROCK:
+        return event(data)
+    if format == "invoke":
+        return invoke_chunk(data)
+    return b"".join(frame(name.encode(errors="replace").decode(), data[name]) for name in data)
 
 
 def _new_id(prefix):
@@ -246,3 +259,10 @@ def _gemini(turn, request):
 
 
 _WRITERS = {"chat": _chat, "responses": _responses, "messages": _messages, "gemini": _gemini}
+_WRITERS |= {
+    "converse": lambda turn, request: as_converse(
+        _messages(turn, as_messages("converse", request))
+    ),
+    "invoke": lambda turn, request: as_invoke(_messages(turn, request)),
+    "interactions": lambda turn, request: Written(*write_interaction(turn, request)),
+}

@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any, NamedTuple
 
+from tests.support.bedrock import as_messages
+from tests.support.interactions import interaction_entries
 from tests.support.model_signatures import blocks_of
 
 
@@ -122,3 +124,8 @@ def _gemini(request):
 
 
 _READERS = {"chat": _chat, "responses": _responses, "messages": _messages, "gemini": _gemini}
+_READERS |= {
+    "converse": lambda request: _messages(as_messages("converse", request)),
+    "invoke": _messages,
+    "interactions": interaction_entries,
+}

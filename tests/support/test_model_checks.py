@@ -1,9 +1,12 @@
 """The scripted model takes a sound history, and refuses it once one thing in it is broken."""
 
+import re
+
 import aiohttp
 import pytest
 
-from tests.support.conversation import HELD
+from tests.support.conversation import ALL_FORMATS, HELD
+from tests.support.interactions import said
 from tests.support.model import FORMATS, Conversation, Turn
 from tests.support.sdks import sdk_error
 
@@ -37,7 +40,7 @@ async def answered(ask, format, stream=False, **options):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize(("format", "held_by"), [*((each, None) for each in FORMATS), *HELD])
+@pytest.mark.parametrize(("format", "held_by"), [*((each, None) for each in ALL_FORMATS), *HELD])
 async def test_the_model_reads_the_same_history_however_it_comes(
     model, ask, format, held_by, stream
 ):
@@ -195,9 +198,9 @@ async def test_thinking_may_be_left_out_only_at_either_end(ask, turn, status):
 async def test_a_held_call_must_be_answered(ask, format, held_by):
     talk = Conversation(format, held_by=held_by)
     await ask(talk)
-    talk.history.append(USER)
+    talk.history.append(said("user_input", "Wait.") if format == "interactions" else USER)
     message = (await ask(talk)).error["message"]
-    assert "No tool output found" in message or "without `tool_result`" in message
+    assert re.search("No tool output found|without `tool_result`|its function result", message)
 
 
 async def test_a_response_that_was_not_stored_is_unknown(ask):

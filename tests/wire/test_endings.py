@@ -80,7 +80,7 @@ async def test_a_whole_message(format, asked, replay):
     replay.says(Turn(raw=body))
     text, calls, tokens = await ask_sdk(format, replay.url, stream=False)
     assert (text, calls, bool(tokens)) == ("Paused.", [], asked)
-    assert wire.read_reply(json.loads(body)).id == shown.id
+    assert wire.read_reply(json.loads(body)).id == ("" if format == "converse" else shown.id)
 
 
 @every_format

@@ -14,7 +14,7 @@ from proxy.core.json import parse
 from proxy.wire.framing.sse import EventSplitter
 from proxy.wire.registry import FORMATS, endpoint_of, metered_usage
 from tests.support.conversation import Conversation, events_of
-from tests.support.model_replies import event
+from tests.support.model_replies import framed
 from tests.wire.buffered import PROBLEM, every_format, open_buffer, request_of, written
 
 fuzz = settings(
@@ -31,10 +31,11 @@ response message delta tools tool_choice function function_call custom execution
 actions outcome source data summary conversation previous_response_id store stream_options n system
 instructions usage iterations incomplete functionCall functionResponse partialArgs willContinue
 jsonPath stringValue args parts promptFeedback systemInstruction toolConfig allowed_tools
-thread previous_message_id prompt"""
+thread previous_message_id prompt toolUse toolResult start step steps status interaction"""
 KINDS = """function assistant tool user model message reasoning document text image tool_use error
 tool_result shell_call shell_call_output computer_call additional_tools allowed_tools compaction
-client response.created response.completed response.output_item.done message_start $.a[0]"""
+client response.created response.completed response.output_item.done message_start $.a[0]
+function_call function_result thought user_input model_output step.start arguments_delta"""
 keys = st.sampled_from(KEYS.split())
 values = st.recursive(
     st.sampled_from([None, True, False, "", "\ud800", 0, 1, -1, 1.5, 2**70, 1e308, float("nan")])
@@ -129,7 +130,9 @@ def test_whole_replies(format, data):
 @given(data=st.data())
 def test_streams(format, data):
     events = mutated(data, events_of(written(format).stream))
-    drive(open_buffer(format), [b"data: %b\n\n" % json.dumps(each).encode() for each in events])
+    if format == "converse":
+        events = [each for each in events if isinstance(each, dict)]
+    drive(open_buffer(format), [framed(format, each) for each in events])
 
 
 @every_format
@@ -141,7 +144,7 @@ def test_streams_in_any_order(format, data):
     buffer = open_buffer(format)
     if data.draw(st.booleans()):
         buffer.reader.start_buffering()
-    drive(buffer, [event(events[index]) for index in order])
+    drive(buffer, [framed(format, events[index]) for index in order])
 
 
 @every_format

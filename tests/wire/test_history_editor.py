@@ -82,13 +82,14 @@ def test_a_place_is_found_after_results_are_trimmed_and_thinking_is_dropped(form
     for entry in trimmed.history:
         entry.pop("reasoning_content", None)
         for call in [entry, *(each["function"] for each in entry.get("tool_calls", []))]:
-            if "arguments" in call:
+            if type(call.get("arguments")) is str:
                 call["arguments"] = json.dumps(json.loads(call["arguments"]), sort_keys=True)
         if type(entry.get("content")) is str:
             entry["content"] = [{"type": "text", "text": entry["content"], "cache_control": {}}]
         for key in entry.keys() & {"content", "parts"}:
-            entry[key] = [part for part in entry[key] if "Hmm." not in part.values()]
+            entry[key] = [part for part in entry[key] if "Hmm." not in str(part)]
     trimmed.history = [entry for entry in trimmed.history if entry.get("type") != "reasoning"]
+    trimmed.history = [entry for entry in trimmed.history if entry.get("type") != "thought"]
     assert trimmed.editor().find(full.editor().end().id) == trimmed.editor().end()
 
 
@@ -182,6 +183,7 @@ def test_a_provider_that_appends_gets_only_the_answers(format, options):
     ("format", "continuing"),
     [
         ("responses", lambda last: {"previous_response_id": last}),
+        ("interactions", lambda last: {"previous_interaction_id": last}),
         ("messages", lambda last: {"thread": {"type": "continue", "previous_message_id": last}}),
     ],
 )

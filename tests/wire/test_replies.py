@@ -7,6 +7,7 @@ import pytest
 
 from proxy.core.errors import BadInput
 from proxy.wire.registry import FORMATS, metered_usage
+from tests.support.bedrock import BEDROCK, frame
 from tests.support.model_replies import event, typed_event
 from tests.wire.buffered import (
     CALLS,
@@ -48,8 +49,8 @@ def test_text_calls_and_usage(format, stream):
     reply = read(format, stream, TURN)
     assert (reply.text, calls_in(reply)) == ("Let me see.", CALLS)
     assert counts(reply.usage) == (30, 12, 8, 0)
-    assert (reply.model, reply.finished, reply.failed) == ("scripted", True, False)
-    assert reply.id
+    assert (reply.finished, reply.failed) == (True, False)
+    assert format == "converse" or (reply.model == "scripted" and reply.id)
 
 
 @every_format
@@ -77,7 +78,10 @@ def test_another_kind_of_document_is_not_a_reply(format):
 
 @every_format
 def test_a_providers_error_event_fails_the_reply(format):
-    _, reply = through(format, [typed_event("error", error={"message": "Overloaded"})])
+    error = typed_event("error", error={"message": "Overloaded"})
+    if format in BEDROCK:
+        error = frame("throttlingException", {"message": "Overloaded"}, "exception")
+    _, reply = through(format, [error])
     assert reply.finished and reply.failed
 
 
@@ -166,6 +170,8 @@ def test_responses_calls_that_disagree_are_all_judged():
         ("chat", {"choices": [{"message": {"tool_calls": [{"type": "teleport"}]}}]}),
         ("responses", {"output": [{"type": "teleport_call"}]}),
         ("messages", {"content": [{"type": "teleport_use"}]}),
+        ("converse", {"output": {"message": {"content": [{"teleportUse": {"to": "Mars"}}]}}}),
+        ("interactions", {"status": "requires_action", "steps": [{"type": "teleport_call"}]}),
     ],
 )
 def test_a_new_kind_of_call_is_unknown(format, document):
@@ -177,6 +183,11 @@ def test_a_new_kind_of_call_is_unknown(format, document):
     [
         ("responses", {"output": [{"type": "web_search_call"}, {"type": "mcp_call"}]}),
         ("messages", {"content": [{"type": "server_tool_use", "input": {}}]}),
+        (
+            "converse",
+            {"output": {"message": {"content": [{"toolUse": {"type": "server_tool_use"}}]}}},
+        ),
+        ("interactions", {"status": "completed", "steps": [{"type": "google_search_call"}]}),
         ("gemini", {"candidates": [{"content": {"parts": [{"executableCode": {}}]}}]}),
     ],
 )
@@ -209,4 +220,4 @@ def test_whole_and_streamed_replies_read_the_same(format):
     assert [(call.id, call.name) for call in whole.calls] == [
         (call.id, call.name) for call in streamed.calls
     ]
-    assert whole.id == streamed.id == reply.document.get("id", reply.document.get("responseId"))
+    assert whole.id == streamed.id == reply.document.get("id", reply.document.get("responseId", ""))

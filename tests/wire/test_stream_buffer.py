@@ -5,6 +5,8 @@ import pytest
 
 from proxy.core.errors import BadInput, TooLarge
 from proxy.wire.registry import FORMATS
+from tests.support.bedrock import BEDROCK, frame
+from tests.support.conversation import readable
 from tests.support.model import Conversation, Turn
 from tests.wire.buffered import (
     CALLS,
@@ -32,9 +34,11 @@ def random_stream(format, chance):
     thinking, size = chance.choice(["", "Hmm."]), chance.randint(1, 20)
     turn = Turn(" ".join(words), calls, thinking=thinking, fragment=size)
     reply, ending = written(format, turn), chance.choice([b"\n", b"\r\n", b"\r"])
+    aside = frame("brandNew", {}) if format in BEDROCK else b": a comment\n\n"
     for events in (reply.opening, reply.closing):
-        events.insert(chance.randint(1, len(events) or 1), b": a comment\n\n")
-        events[:] = [each.replace(b"\r\n", b"\n").replace(b"\n", ending) for each in events]
+        events.insert(chance.randint(1, len(events) or 1), aside)
+        if format not in BEDROCK:
+            events[:] = [each.replace(b"\r\n", b"\n").replace(b"\n", ending) for each in events]
     return turn, reply.stream, len(b"".join(reply.opening))
 
 
@@ -73,6 +77,7 @@ def test_wherever_it_is_cut_no_byte_of_a_withheld_call_comes_out(format):
         buffer.end()
         out += buffer.keep_alive()
         out += buffer.error(PROBLEM) if chance.random() < 0.5 else buffer.message("Paused.")[0]
+        out = readable(out)
         for sign in (MARK.encode(), b"u2603", b"wipe", b"call_", b"toolu_", b"functionCall"):
             assert sign not in out, seed
 
@@ -105,6 +110,7 @@ def test_half_an_event_never_goes_out(format):
 @pytest.mark.parametrize("bad", [b"data: {broken\n\n", b"data: [1]\n\n", b'{"a":1}\ndata: {}\n\n'])
 def test_an_unreadable_event_stops_the_stream_and_loses_no_text(format, bad):
     buffer, text = open_buffer(format), b"".join(written(format).opening)
+    bad = frame("chunk", bad.decode()) if format in BEDROCK else bad
     with pytest.raises(BadInput):
         buffer.feed(text + bad)
     out = buffer.error(PROBLEM)
@@ -114,8 +120,9 @@ def test_an_unreadable_event_stops_the_stream_and_loses_no_text(format, bad):
 @every_format
 def test_limits(format):
     buffer, text = open_buffer(format, event=1000), b"".join(written(format).opening)
+    start = frame("a", "x" * 1000)[:12] if format in BEDROCK else b"data: " + b"x" * 1000
     with pytest.raises(TooLarge, match="1,000 bytes"):
-        buffer.feed(text + b"data: " + b"x" * 1000)
+        buffer.feed(text + start)
     assert buffer.error(PROBLEM).startswith(text)
     with pytest.raises(TooLarge, match="200 bytes"):
         open_buffer(format, kept=200).feed(written(format).stream)

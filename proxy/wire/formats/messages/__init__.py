@@ -1,11 +1,11 @@
 """Anthropic Messages."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from proxy.core.conversation import HistoryRepair, ModelReply, ModelRequest
-from proxy.wire.format import ID, VERSION, Format, model_of
+from proxy.wire.format import ID, VERSION, EndpointRule, Format, model_of
 from proxy.wire.formats.messages.documents import MessagesDocuments
 from proxy.wire.formats.messages.editor import MessagesEditor
 from proxy.wire.formats.messages.reply import MessagesReader, call_of, read_reply, write_reply
@@ -42,7 +42,7 @@ class MessagesFormat(Format):
     priority = 3
     own_keys = ("system",)
     required_headers = {"anthropic-version": "2023-06-01"}
-    endpoints = (
+    endpoints: Sequence[EndpointRule] = (
         ("POST", f"{VERSION}/messages", "generate"),  # threads and agent sessions have them too
         ("POST", f"/anthropic/models/(?!{_VERTEX_COUNT}){ID}:(?:raw|streamRaw)Predict", "generate"),
         ("POST", f"/messages/count_tokens|/anthropic/models/{_VERTEX_COUNT}", "harmless"),
