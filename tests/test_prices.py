@@ -51,6 +51,7 @@ def test_every_listed_model_costs_what_genai_prices_says():
         ("claude-sonnet-4-5", LOOPBACK, "claude-sonnet-4-5", "anthropic"),
         ("claude-sonnet-4-5", "https://api.openai.com", "claude-sonnet-4-5", "anthropic"),
         ("models/gemini-2.5-pro", LOOPBACK, "gemini-2.5-pro", "google"),
+        ("us.amazon.nova-pro-v1:0", LOOPBACK, "amazon.nova-pro-v1:0", "aws"),
         ("llama-3.3-70b-versatile", "https://api.groq.com/v1", "llama-3.3-70b-versatile", "groq"),
     ],
 )
@@ -59,6 +60,15 @@ async def test_a_known_model_is_priced_behind_any_url(name, url, listed, provide
     for usage in USAGES:
         dollars = genai_prices.calc_price(theirs(usage), listed, provider_id=provider).total_price
         assert abs(rates.cost(usage) - dollars * 10**9) < 1
+
+
+async def test_on_bedrock_the_profile_that_was_asked_for_sets_the_rate():
+    prices, url = Prices({}), "https://bedrock-runtime.us-east-1.amazonaws.com"
+    answered, costs = "claude-haiku-4-5-20251001", []
+    for profile in ("global", "us"):
+        model = await prices.model(answered, url, f"{profile}.anthropic.{answered}-v1:0")
+        costs.append(model.amount(Usage(1000, 0)).nanos)
+    assert costs == [1_000_000, 1_100_000]
 
 
 @pytest.mark.parametrize("name", ["our-own-model", "", "x" * 100_000, "whisper-1"], ids=len)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
 _MAX_MODELS = 1024
+_BEDROCK_ID = re.compile(r"(?:[a-z-]+\.)?[a-z]+\.[a-z]")  # us.amazon.nova-pro-v1:0
 _MAX_TERMS = 16
 _MAX_NAME_LENGTH = 256
 # No real call comes near these, and the stores' counters must not overflow.
@@ -115,6 +116,9 @@ class Prices:
         globs = (first_match(self._overrides, pair) for pair in spellings)
         if (own := next(exact, None) or next(filter(None, globs), None)) is not None:
             return PricedModel(shown, own_rates(self._overrides[own]))
+        # On Bedrock a prefix picks the rate, and the name in a reply lacks it.
+        if _BEDROCK_ID.match(names[1]) and names[0] in names[1]:
+            names.reverse()
         for name in names:
             for spelling in (name, name.rpartition("/")[2]):  # openai/gpt-4o
                 if found := _find_model(spelling, url):
@@ -130,6 +134,7 @@ def _find_model(name: str, url: str) -> tuple[ModelInfo, bool] | None:
     known = list(providers().values())
     hosts = [provider for provider in known if re.match(provider.api_pattern, url)]
     makers = [p for p in known if p.model_match and p.model_match.is_match(name)]
+    makers = [providers()["aws"]] if _BEDROCK_ID.match(name) else makers
     for provider in hosts + makers:
         if model := provider.find_model(name, all_providers=known):
             # One that resells another's model has service tiers of its own.

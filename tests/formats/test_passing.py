@@ -32,7 +32,7 @@ async def read_until(response, words):
 
 
 async def test_usage_is_the_providers_own_final_figure(mayday, model, format, stream):
-    agent = Agent(await mayday("prices: {us.*: {input: 1, output: 5}}"), format, stream)
+    agent = Agent(await mayday(), format, stream)
     model.says(Turn("Looking.", [LOOKUP], usage=(25, 15), cached=20))
     assert (await agent.turn()).calls == [LOOKUP]
     usage = await agent.usage()
