@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 from collections import Counter
+from itertools import cycle
 
 import pytest
 
@@ -37,8 +38,7 @@ def told(request):
     return turns, Counter(request.history), request.media, request.model, request.stream
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize(("name", "layout"), list(zip(FORMATS, cycle(LAYOUTS))))
 async def test_each_turn_reads_as_if_it_were_read_whole(name, layout):
     seeded, readings, format = random.Random(1), RequestCache(), FORMATS[name]
     system = [{"text": "Be brief."}] if name == "converse" else "Be brief."

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import ssl
 from functools import cache
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -11,6 +12,9 @@ from tests.support.aws import KEY_ID, SECRET
 from tests.support.conversation import MODELS, Heard
 from tests.support.interactions import read_interaction
 from tests.support.needs import require
+
+# Each client would otherwise load the system's certificates, which takes 25 ms.
+_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 class Understood(NamedTuple):
@@ -47,10 +51,11 @@ def sdk_error(format):
 
 
 async def _chat(url, stream, messages):
-    from openai import AsyncOpenAI
+    from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
     asked = {"model": MODELS["openai"], "messages": messages, "max_tokens": 100}
-    async with AsyncOpenAI(base_url=f"{url}/v1", api_key="test") as client:
+    http = DefaultAsyncHttpxClient(verify=_TLS)
+    async with AsyncOpenAI(base_url=f"{url}/v1", api_key="test", http_client=http) as client:
         if stream:
             options = {"include_usage": True}
             async with client.chat.completions.stream(**asked, stream_options=options) as events:
@@ -65,10 +70,11 @@ async def _chat(url, stream, messages):
 
 
 async def _responses(url, stream, messages):
-    from openai import AsyncOpenAI
+    from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
     asked = {"model": MODELS["openai"], "input": messages, "max_output_tokens": 100}
-    async with AsyncOpenAI(base_url=f"{url}/v1", api_key="test") as client:
+    http = DefaultAsyncHttpxClient(verify=_TLS)
+    async with AsyncOpenAI(base_url=f"{url}/v1", api_key="test", http_client=http) as client:
         if stream:
             async with client.responses.stream(**asked) as events:
                 reply = await events.get_final_response()
@@ -80,17 +86,20 @@ async def _responses(url, stream, messages):
 
 
 async def _messages(url, stream, messages):
-    from anthropic import AsyncAnthropic
+    from anthropic import AsyncAnthropic, DefaultAsyncHttpxClient
 
     asked = {"model": MODELS["anthropic"], "messages": messages, "max_tokens": 100}
-    return await ask_anthropic(AsyncAnthropic(base_url=url, api_key="test"), stream, asked)
+    http = DefaultAsyncHttpxClient(verify=_TLS)
+    client = AsyncAnthropic(base_url=url, api_key="test", http_client=http)
+    return await ask_anthropic(client, stream, asked)
 
 
 async def _invoke(url, stream, messages):
-    from anthropic import AsyncAnthropicBedrock
+    from anthropic import AsyncAnthropicBedrock, DefaultAsyncHttpxClient
 
     _require_boto3()
-    client = AsyncAnthropicBedrock(base_url=url, api_key="test", aws_region="us-east-1")
+    options = {"api_key": "test", "http_client": DefaultAsyncHttpxClient(verify=_TLS)}
+    client = AsyncAnthropicBedrock(base_url=url, aws_region="us-east-1", **options)
     asked = {"model": bedrock.MODEL, "messages": messages, "max_tokens": 100}
     return await ask_anthropic(client, stream, asked)
 

@@ -25,7 +25,8 @@ def endings(format, end):
     reply = written(format)
     events = reply.opening + reply.closing
     for buffer_all in (False, True):
-        for count in (0, 1, len(events)) if buffer_all else range(len(events) + 1):
+        passed = 2 if buffer_all else len(reply.opening) + 2  # later events are all kept back
+        for count in (*range(passed), len(events)):
             buffer = open_buffer(format)
             if buffer_all:
                 buffer.reader.start_buffering()
