@@ -10,6 +10,8 @@ import time
 import tty
 from contextlib import suppress
 
+from rich.cells import set_cell_size
+
 from proxy.cli.common import printable
 from proxy.cli.review_client import NoToken, default_token
 from proxy.config.policy import Policy
@@ -102,7 +104,9 @@ def _draw_banner(lines: list[str]) -> None:
     clear = "".join(f"\x1b[{row};1H\x1b[2K" for row in (3, 2, 1))
     text = ""
     if lines:
-        text = f"\x1b[7m\x1b[?7lmayday: {printable(lines[0])}\x1b[?7h\x1b[2;1H{lines[1]}"
+        width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+        first = set_cell_size(printable(f"mayday: {lines[0]}"), width)
+        text = f"\x1b[7m{first}\x1b[2;1H{lines[1]}"
     _write(f"\x1b7\x1b[0m{clear}{text}\x1b[0m\x1b8")  # with the cursor put back
 
 

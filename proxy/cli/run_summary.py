@@ -43,6 +43,8 @@ async def concerns(guard: Guard, run: Run, since: float, tree: WorkTree | None) 
     nudges = [event.data["trigger"] for event in events if _is_nudge(event)]
     stops = [one.trigger for one in signals if one.stops and one.created_at >= since]
     lines = [*_tally("nudge", nudges), *_tally("stop", stops)]
+    if run.triggers.failed_tests:
+        lines.append(f"The last test run failed: {run.triggers.failed_tests}")
     rules = guard.policy.rules_for(run.tenant, run.workflow).require_approval
     try:
         files = unapproved(tree.root, tree.changed(), rules, run, signals) if tree else {}

@@ -12,7 +12,7 @@ import aiohttp
 import pytest
 
 from tests.support.mayday import TOKEN, Mayday, completed, until
-from tests.support.model import Turn
+from tests.support.model import Conversation, Turn
 
 AGENT = """
 import json, os, sys, urllib.request as web
@@ -220,6 +220,18 @@ async def test_an_agent_without_tools_is_named_while_it_runs(run, model):
     command = await run(code=f"{AGENT}\nimport time; time.sleep(120)")
     await until(lambda: "No gate applies" in command.said, 90)
     assert command.process.returncode is None
+
+
+async def test_the_summary_gives_nudges_and_tests_that_failed(run, model):
+    talk = Conversation("chat")
+    for _ in range(3):
+        talk.did("bash", {"command": "pytest"}, "FAILED a.py::test_a\n1 failed, 4 passed in 0.1s")
+    model.always("Fixed.")
+    code = AGENT.replace("url =", f"body |= json.loads({json.dumps(talk.body)!r})\nurl =")
+    command = await run("--preset", "coding", "--strict", code=code)
+    assert await command.end() == 3
+    assert re.search(r"nudges?: .*1 by unfinished", command.said)
+    assert "The last test run failed: 1 failed, 4 passed" in command.said
 
 
 async def test_strict_fails_on_a_gated_file_that_a_script_changed(run, tmp_path):
