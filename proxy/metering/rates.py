@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from contextlib import suppress
 from decimal import Decimal
 from functools import cache
-from math import ceil
-from typing import TYPE_CHECKING
+from math import ceil, inf
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
 _UNITS_PER_NANO = 10**6
 _UNITS_PER_DOLLAR = 10**15
 _PLAIN = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "requests_kcount")
+_MAX_DEPTH = 6  # no extractor looks further into a report
+_MAX_SHAPES = 1024
+
+_units_by_shape: dict[int, frozenset[str]] = {}
 
 
 class Tier(Struct, frozen=True):
@@ -60,7 +65,11 @@ class Rates(Struct, frozen=True):
         return -(-units // _UNITS_PER_NANO)
 
     def _with_other_units(self, usage: Usage) -> int | None:
-        given = (_extract(usage.report) if usage.report else {}) | (usage.units or {})
+        given, report = usage.units or {}, usage.report
+        if report and not _units_in(report).isdisjoint(self.other_units):
+            given = _extract(report) | given
+        if not given:
+            return None
         counts = {unit: given.get(unit, 0) for unit in self.other_units}
         if not (self.price and any(counts.values())):
             return None
@@ -127,6 +136,28 @@ def _units() -> dict[str, str]:
     from genai_prices.data_units import unit_data
 
     return {about.get("price_key", unit): unit for unit, about in unit_data.items()}
+
+
+def _units_in(report: UsageReport) -> frozenset[str]:
+    """Extraction is slow, and which units it finds follows from the report's shape alone."""
+    shape = hash((report.provider, report.flavor, _shape(report.document, _MAX_DEPTH)))
+    if (units := _units_by_shape.get(shape)) is None:
+        if len(_units_by_shape) >= _MAX_SHAPES:
+            _units_by_shape.clear()
+        units = frozenset(unit for unit, count in _extract(report).items() if count)
+        _units_by_shape[shape] = units
+    return units
+
+
+def _shape(value: Any, depth: int) -> Hashable:
+    """The value, with only the sign of each number."""
+    if isinstance(value, (int, float)):
+        return (value > 0) - (value < 0) if value < inf else None
+    if type(value) is dict and depth:
+        return tuple([(key, _shape(member, depth - 1)) for key, member in value.items()])
+    if type(value) is list and depth:
+        return tuple([_shape(member, depth - 1) for member in value])
+    return value if type(value) is str else None
 
 
 def _extract(report: UsageReport) -> dict[str, float]:
