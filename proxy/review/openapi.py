@@ -124,6 +124,7 @@ def _signal_schemas() -> Schema:
             if name == "at" or name.endswith("_at"):
                 kinds = ["string", "null"] if "anyOf" in field else "string"
                 schema["properties"][name] = {"type": kinds, "format": "date-time"}
+    schemas["Gauge"]["required"].remove("unpriced_tokens")
     schemas["SignalPage"] = {
         "type": "object",
         "properties": {
