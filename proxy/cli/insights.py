@@ -24,7 +24,7 @@ def insights(
         return
     _print_figures(report)
     for title, name, columns in (
-        ("Repeated triggers", "repeated_triggers", "trigger target signals runs useful not_useful"),
+        ("Repeated triggers", "repeated_triggers", "trigger name signals runs useful not_useful"),
         ("Error codes that no contract maps", "unmapped_codes", "upstream code replies route edit"),
     ):
         if rows := report[name]:
@@ -32,8 +32,11 @@ def insights(
             headings = [column.upper().replace("_", " ") for column in columns.split()]
             print_table(headings, ([row[column] for column in columns.split()] for row in rows))
     for rule in report["always_approved"]:
-        line = f"\n{rule['target']} was approved {rule['approvals']} times, and never rejected."
+        line = f"\n{rule['name']} was approved {rule['approvals']} times, and never rejected."
         print(printable(f"{line}\nTo retire it, set `{rule['edit']}` in {rule['where']}."))
+    for rule in report["not_useful"]:
+        rated = f"{rule['not_useful']} of {rule['not_useful'] + rule['useful']} ratings"
+        print(printable(f"\n{rule['name']} was not useful in {rated}.\n{rule['advice']}"))
 
 
 def _print_figures(report: dict[str, Any]) -> None:

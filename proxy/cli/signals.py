@@ -161,7 +161,7 @@ def reject(call: CallOption = None, tell: TellOption = None) -> Body:
 
 
 def resume(
-    tokens: Annotated[int | None, typer.Option(min=0, help="Add to the run's budget.")] = None,
+    tokens: Annotated[int | None, typer.Option(min=0, help="Add to the budget.")] = None,
     tool_calls: Annotated[int | None, typer.Option(min=0, help="The same.")] = None,
     usd: Annotated[float | None, typer.Option(min=0, help="The same.")] = None,
     seconds: Annotated[float | None, typer.Option(min=0, help="The same.")] = None,
@@ -223,5 +223,31 @@ def pause(
         print(printable(f"Paused {what}. To go on: mayday resume {signal['id']}"))
 
 
+def top_up(
+    tenant: Annotated[str, typer.Argument(help="The tenant.")],
+    user: Annotated[str | None, typer.Option(help="This user's budget. Else the tenant's.")] = None,
+    period: Annotated[str, typer.Option(help="minute, hour, day, week or month.")] = "day",
+    tokens: Annotated[int | None, typer.Option(min=0, help="Add to the budget.")] = None,
+    tool_calls: Annotated[int | None, typer.Option(min=0, help="The same.")] = None,
+    usd: Annotated[float | None, typer.Option(min=0, help="The same.")] = None,
+    note: Annotated[str | None, typer.Option(help="For the audit log.")] = None,
+    url: UrlOption = None,
+    token: TokenOption = None,
+    config: PolicyOption = None,
+) -> None:
+    """Add to a tenant's or a user's budget, for the current window only."""
+    budget = {"tokens": tokens, "tool_calls": tool_calls, "usd": usd}
+    body = {"user": user, "period": period, "budget": budget, "note": note}
+    path = f"/api/v1/tenants/{quote_segment(tenant)}/top-up"
+    connect(url, token, config).request("POST", path, body)
+    print(printable(f"Topped up the budget of {user or tenant}, until this {period} ends."))
+
+
 _DECISIONS: list[Callable[..., Body]] = [ack, approve, reject, resume, close]
-COMMANDS: list[Callable[..., None]] = [signals, show, *map(_decision_command, _DECISIONS), pause]
+COMMANDS: list[Callable[..., None]] = [
+    signals,
+    show,
+    *map(_decision_command, _DECISIONS),
+    pause,
+    top_up,
+]

@@ -14,10 +14,19 @@ from proxy.core.events import (
     SignalDecided,
     SignalRaised,
     TenantErased,
+    WindowToppedUp,
 )
 from proxy.core.transaction import Transaction
 
-_AUDITED = (SignalRaised, SignalDecided, Nudged, NudgeFailed, RunClosed, TenantErased)
+_AUDITED = (
+    SignalRaised,
+    SignalDecided,
+    Nudged,
+    NudgeFailed,
+    RunClosed,
+    TenantErased,
+    WindowToppedUp,
+)
 
 
 class AuditEntry(Struct, kw_only=True, omit_defaults=True):

@@ -18,6 +18,7 @@ from proxy.core.signals.endings import close_run, resume_run
 from proxy.core.signals.lifecycle import record_decision
 from proxy.core.signals.remains import what_remains
 from proxy.core.steering.wording import tell_decision
+from proxy.core.top_ups import limited_windows, top_up_window
 from proxy.core.transaction import Transaction
 
 MAX_NOTE_CHARS = 2000
@@ -74,9 +75,12 @@ def decide(
         if request.arguments:
             decision.original_arguments = call.arguments
             decision.approved_arguments = call.approved_arguments
+    if request.decision == "resume" and request.budget and signal.trigger == "budget_window":
+        _top_up_window(txn, signal, decision, request)
+        request = replace(request, budget={})  # none of it is the run's
     if request.decision == "resume":
         _resume(ctx, signal, request)
-        decision.remains = what_remains(signal, request.budget, ctx.pauses if ctx else [])
+        decision.remains = what_remains(signal, decision.budget or {}, ctx.pauses if ctx else [])
     if ctx and request.decision in ("approve", "reject", "resume") and _has_model(ctx):
         tell_decision(ctx, request.decision, call, _tell_of(request), _answers(signal, request))
     for name in ("note", "tell", "answer"):
@@ -130,10 +134,6 @@ def _check(signal: Signal, ctx: RunContext | None, request: DecisionRequest) -> 
         raise _conflict(signal, f"{what} can't be closed. Resume it.")
     if _tell_of(request) and not (ctx and (_has_model(ctx) or request.decision == "reject")):
         raise _conflict(signal, "The signal is not of one running agent, so no model can be told.")
-    if request.budget and signal.trigger == "budget_window":
-        raise _conflict(
-            signal, "A resume adds only to a run's budget. Raise this one in the policy."
-        )
 
 
 def _call_meant(signal: Signal, request: DecisionRequest) -> BlockedCall:
@@ -231,6 +231,18 @@ def _resume(ctx: RunContext | None, signal: Signal, request: DecisionRequest) ->
             ctx.run.top_up(signal.target, amount)
     if any(entry.id == signal.id for entry in ctx.run.open_signals):
         resume_run(ctx)
+
+
+def _top_up_window(
+    txn: Transaction, signal: Signal, decision: Decision, request: DecisionRequest
+) -> None:
+    windows = limited_windows(txn.policy, signal.tenant_id, signal.user_id, txn.now)
+    window = next((one for one in windows if excerpt(one.name, 200) == signal.target), None)
+    if window is None:
+        raise _conflict(
+            signal, "Its window has ended, or has no limit now. Resume it without budget."
+        )
+    top_up_window(txn, signal.tenant_id, signal.user_id, window, decision, request.tenants)
 
 
 def _conflict(signal: Signal, detail: str) -> Refusal:

@@ -67,6 +67,16 @@ class NudgeFailed(Event, frozen=True):
     shadow: bool
 
 
+class WindowToppedUp(Event, frozen=True):
+    kind = "top_up"
+    by: str
+    window: str  # such as "the tenant's budget for the day"
+    user_id: str | None
+    budget: dict[str, float]
+    until: str
+    note: str | None
+
+
 class RunClosed(Event, frozen=True):
     kind = "outcome"
     reason: str

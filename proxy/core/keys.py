@@ -113,6 +113,10 @@ def window_signal(tenant: str, name: str) -> str:
     return f"t/{tenant}/warned/{name}"
 
 
+def top_ups(tenant: str) -> str:
+    return f"t/{tenant}/top-ups"
+
+
 def stopping_signals(tenant: str) -> str:
     return f"t/{tenant}/stopping"
 

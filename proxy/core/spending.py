@@ -23,6 +23,7 @@ from proxy.core.signals.lifecycle import (
     record_decision,
     save_signal,
 )
+from proxy.core.top_ups import topped_up
 from proxy.core.triggers import check_task
 
 _RUN_BUDGET = "budget run"  # a warning that comes true stays the same signal
@@ -62,7 +63,7 @@ def reserve(ctx: RunContext, amount: Amount, *, again: bool = False) -> list[Win
             ctx, reason, SignalDetails(step="A model call", again=again, shortfall=shortfall)
         )
 
-    current = budgets.spending_windows(rules.budgets, ctx.user, ctx.now)
+    current = topped_up(txn, run.tenant, budgets.spending_windows(rules.budgets, ctx.user, ctx.now))
     windows = [window for window in current if window.dimension != "tool_calls"]
     for window in windows if txn.exceeded else ():
         if (spent := txn.exceeded.get(keys.window(run.tenant, window.name))) is not None:
@@ -119,7 +120,8 @@ def count_calls(
             details.shortfall = {"tool_calls": total - limit}
             _exhausted(ctx, reason, details, glob)
         if total > before:
-            adds += [(one, total - before) for one in windows if one.dimension == "tool_calls"]
+            counting = (one for one in windows if one.dimension == "tool_calls")
+            adds += [(one, total - before) for one in topped_up(ctx.txn, run.tenant, counting)]
     for window, _ in adds:
         if (used := ctx.txn.exceeded.get(keys.window(run.tenant, window.name))) is not None:
             _window_spent(ctx, window, used)
@@ -229,6 +231,8 @@ def signal_window(
         state = "has no room for a call"
     reason = f"{window.label} {state}: {_standing(window, used, needed)}"
     evidence = (Evidence("budget", reason),)
+    lacking = max(0, used + max(needed, 1) - (window.limit or 0))
+    shortfall = {str(window.dimension): lacking / NANOS if window.dimension == "usd" else lacking}
     key = keys.window_signal(ctx.run.tenant, window.name)
     if signal_id := txn.load(key, str):
         signal = load_signal(txn, signal_id)
@@ -236,6 +240,7 @@ def signal_window(
             signal.severity, signal.reason, signal.updated_at = "high", reason, ctx.now
             signal.count, signal.version = signal.count + 1, signal.version + 1
             signal.add_evidence(evidence)
+            signal.shortfall = shortfall
             save_signal(txn, signal)
             txn.emit(SignalChanged(*signal.subject(ctx.now), "updated"))
         return signal_id
@@ -249,6 +254,7 @@ def signal_window(
         evidence,
     )
     signal = new_run_signal(ctx, finding, SignalDetails(step=f"Calls under {window.label}"))
+    signal.shortfall = shortfall
     publish(txn, signal)
     txn.put(key, signal.id, window.ends_at + 86400)
     return signal.id

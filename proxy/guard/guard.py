@@ -20,10 +20,11 @@ from proxy.core.problems import Refusal, mayday_headers
 from proxy.core.reload_failure import ReloadFailure
 from proxy.core.routes.lookups import LookupResult
 from proxy.core.run import SHARED
-from proxy.core.signal import Signal
+from proxy.core.signal import Decision, Signal
 from proxy.core.signals.pauses import pause_run, pause_tenant
 from proxy.core.signals.timeouts import end_if_overdue
 from proxy.core.tools.catalog import learn_tools
+from proxy.core.top_ups import top_up_period
 from proxy.core.transaction import Transaction, Value, decode
 from proxy.guard.erasure import erase_tenant, forget_idle_tenants
 from proxy.guard.model_reservation import ModelReservation
@@ -150,6 +151,17 @@ class Guard(RuleRunner):
         if run_id is None:
             return await self.transact(keys.tenant(tenant), pause_tenant, tenant, by, reason)
         return await self.on_run(Caller(tenant, run_id), None, lambda c: pause_run(c, by, reason))
+
+    async def top_up(
+        self,
+        tenant: str,
+        user: str | None,
+        period: str,
+        decision: Decision,
+        tenants: frozenset[str] | None,
+    ) -> None:
+        queue = keys.top_ups(tenant)
+        await self.transact(queue, top_up_period, tenant, user, period, decision, tenants)
 
     async def erase(self, tenant: str, by: str, *, force: bool, keep_spend: bool) -> Erased:
         erased = await erase_tenant(self, tenant, by, force=force, keep_spend=keep_spend)

@@ -12,8 +12,6 @@ from proxy.core import keys
 from proxy.core.budgets import (
     NANOS,
     last_days,
-    spending_windows,
-    tool_windows,
     window_name,
 )
 from proxy.core.context import KnownTenant
@@ -23,6 +21,7 @@ from proxy.core.recoveries import RecoveryEntry
 from proxy.core.run import OpenSignal, Run, ScopePauses
 from proxy.core.signal import BlockedCall, Signal
 from proxy.core.signals.call_preview import WholeCall, looks_cut
+from proxy.core.top_ups import WindowTopUps, limited_windows
 from proxy.core.transaction import Value, decode
 from proxy.guard.runner import RuleRunner
 
@@ -203,6 +202,10 @@ class Spent(NamedTuple):
     used: float
     limit: float | None
 
+    @property
+    def share(self) -> float:
+        return 0 if self.limit is None else self.used / self.limit if self.limit else 1
+
 
 async def spent_by_day(runner: RuleRunner, tenant: str, dimension: str, days: int) -> list[Spent]:
     """Up to the tenant's today. Each has today's limit, since earlier ones aren't kept."""
@@ -218,11 +221,9 @@ async def spent_by_day(runner: RuleRunner, tenant: str, dimension: str, days: in
 
 
 async def spent_against_limits(runner: RuleRunner, tenant: str) -> list[Spent]:
-    """The tenant's and its tools' current windows that have a limit."""
-    limits, now = runner.policy.rules_for(tenant).budgets, runner.clock()
-    windows = spending_windows(limits, None, now)
-    for glob in limits.tools:
-        windows += tuple(tool_windows(limits, glob, now))
+    """The tenant's and its tools' current windows that have a limit, with top-ups."""
+    top_ups = await runner.records.get(keys.top_ups(tenant), WindowTopUps) or WindowTopUps()
+    windows = map(top_ups.apply, limited_windows(runner.policy, tenant, None, runner.clock()))
     limited = [(window, window.limit) for window in windows if window.limit is not None]
     if not limited:
         return []

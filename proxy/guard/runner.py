@@ -227,7 +227,7 @@ class RuleRunner:
         """Only a commit shows where a window stands, so its signal takes a second one."""
         limit = window.limit or 0
         is_spent = count.used >= limit
-        warning = f"{ctx.run.tenant} {window.name} {is_spent}"
+        warning = f"{ctx.run.tenant} {window.name} {limit} {is_spent}"
         if count.used < limit * ctx.rules.budgets.warn_at or warning in self.warned_windows:
             return
         with suppress(StoreUnavailable):  # the next call that is charged will try again

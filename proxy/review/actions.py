@@ -4,16 +4,16 @@ from msgspec.structs import replace
 
 from proxy.config.names import checked_tenant_name
 from proxy.core import keys
-from proxy.core.decisions import DecisionRequest
+from proxy.core.decisions import DecisionRequest, clean_note
 from proxy.core.errors import BadInput
 from proxy.core.problems import Refusal
 from proxy.core.recoveries import RecoveryEntry
 from proxy.core.redaction import excerpt
-from proxy.core.signal import BlockedCall, Signal
+from proxy.core.signal import BlockedCall, Decision, Signal
 from proxy.guard import queries
 from proxy.guard.queries import Page, RunSearch, RunWithPauses
 from proxy.review.access import AUTOMATION_LIMITS
-from proxy.review.inputs import RunQuery, SignalQuery
+from proxy.review.inputs import RunQuery, SignalQuery, WindowTopUp
 from proxy.review.routes import ReviewerRequest
 
 MAX_RUN_ID_LENGTH = 128
@@ -114,6 +114,18 @@ async def pause(
     ):
         raise BadInput(f"A run's id is 1 to {MAX_RUN_ID_LENGTH} printable ASCII characters.")
     return await req.guard.pause(tenant, run_id, req.access.name, reason)
+
+
+async def top_up(req: ReviewerRequest, tenant: str, body: WindowTopUp) -> None:
+    req.access.require_tenant(tenant)
+    req.access.require_all_routes()
+    if not _is_tenant_name(tenant) or req.guard.policy.tenant(tenant) is None:
+        raise not_found("tenant", tenant)
+    if not (budget := {name: amount for name, amount in body.budget if amount}):
+        raise BadInput("Give an amount of tokens, usd or tool_calls to add.")
+    by, now, note = req.access.name, req.guard.clock(), clean_note(body.note)
+    decision = Decision(decision="resume", by=by, at=now, note=note, budget=budget)
+    await req.guard.top_up(tenant, body.user, body.period, decision, req.access.tenants)
 
 
 async def _sees_run(req: ReviewerRequest, tenant: str, run_id: str) -> bool:

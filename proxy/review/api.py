@@ -4,7 +4,7 @@ from typing import Any
 
 from proxy.core.signal import DecisionName, call_view, signal_view
 from proxy.review import actions
-from proxy.review.inputs import DECISION_BODIES, Pause, RunQuery, SignalQuery
+from proxy.review.inputs import DECISION_BODIES, Pause, RunQuery, SignalQuery, WindowTopUp
 from proxy.review.routes import ReviewerRequest, Routes
 from proxy.review.timeline import Timeline, TimelineQuery, timeline_of
 from proxy.review.views import EvidenceView, RunPage, RunView, evidence_view, run_summary, run_view
@@ -86,6 +86,13 @@ async def pause_run(req: ReviewerRequest) -> dict[str, Any]:
 async def pause_tenant(req: ReviewerRequest) -> dict[str, Any]:
     """Pause all of a tenant's runs, new ones too."""
     return await _pause(req, None)
+
+
+@routes.api("POST", "/api/v1/tenants/{tenant}/top-up", body=WindowTopUp, reply=WindowTopUp)
+async def top_up_window(req: ReviewerRequest) -> WindowTopUp:
+    """Add to a tenant's or a user's budget, for the current window only."""
+    await actions.top_up(req, req["tenant"], body := await req.body(WindowTopUp))
+    return body
 
 
 async def _pause(req: ReviewerRequest, run_id: str | None) -> dict[str, Any]:

@@ -72,11 +72,7 @@ class Authenticator:
         if access is None:
             slowed = _THROTTLED_NOTE if delay else ""
             return sign_in_page(next_path, typed, failed=True, slowed=slowed)
-        session = request.cookies.get(SESSION_COOKIE, "")
-        if sessions.verify_session(session, self._reviewers, now) == access:
-            response = see_other(next_path)  # another tab's forms are of that session
-        else:
-            response = _signed_in(request, access, next_path, now)
+        response = self._enter(request, access, next_path, now)
         if typed:  # it is sent on without `csrf`, so it is shown again and decides nothing
             response.set_status(307)
         return response
@@ -87,7 +83,14 @@ class Authenticator:
         next_path = path if _LOCAL_PATH.fullmatch(path) else "/"
         access = self._codes.redeem(code, self._reviewers, now)
         await self._delay(request, access or code, now)
-        return _signed_in(request, access, next_path, now) if access else see_other(next_path)
+        return self._enter(request, access, next_path, now) if access else see_other(next_path)
+
+    def _enter(self, request: web.Request, access: Access, path: str, now: float) -> web.Response:
+        """A session that is there already stays, since another tab's forms are of it."""
+        session = request.cookies.get(SESSION_COOKIE, "")
+        if sessions.verify_session(session, self._reviewers, now) == access:
+            return see_other(path)
+        return _signed_in(request, access, path, now)
 
     async def _delay(self, request: web.Request, attempt: Access | str, now: float) -> float:
         if delay := self._throttle.delay(request.remote, attempt, now):

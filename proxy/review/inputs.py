@@ -44,7 +44,7 @@ class SignalQuery(PageQuery, SignalFilter):
 
 
 class TopUp(Input):
-    """What to add to the run's budget."""
+    """What to add to the budget."""
 
     tokens: int | None = Field(None, ge=0, le=10**15)
     tool_calls: int | None = Field(None, ge=0, le=10**15)
@@ -96,6 +96,13 @@ class RunQuery(PageQuery):
     q: Name | None = Field(None, description="Words that its id, user or goal has, in any case.")
     user: Name | None = Field(None, description="The whole id of its user, in any case.")
     status: Literal["active", "paused", "closed"] | None = None
+
+
+class WindowTopUp(Input):
+    period: Literal["minute", "hour", "day", "week", "month"] = "day"
+    user: Name | None = Field(None, description="This user's window. Default: the tenant's.")
+    budget: TopUp
+    note: Text | None = None
 
 
 class Pause(Input):

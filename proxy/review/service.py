@@ -115,11 +115,8 @@ class ReviewService:
         if not route.is_page:  # a session may only read the API
             return to_response(await route.handler(req))
         try:
-            failures, undelivered = (
-                await self._guard.reload_failures(),
-                await count_undelivered(req),
-            )
-            req = replace(req, reload_failures=failures, undelivered=undelivered)
+            failures = await self._guard.reload_failures()
+            req = replace(req, reload_failures=failures, undelivered=await count_undelivered(req))
             if not await is_stale(request, csrf):
                 return to_response(await route.handler(req))
             if route.refill is None:

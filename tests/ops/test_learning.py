@@ -54,16 +54,17 @@ async def test_insights_add_up_what_happened(mayday, model, tool):
     (code,) = report["unmapped_codes"]
     assert (code["upstream"], code["code"], code["replies"]) == ("crm", "<b>shelf_gone", 9)
     (rule,) = report["always_approved"]
-    assert (rule["where"], rule["edit"]) == ("defaults.require_approval[0]", "action: notify")
+    assert (rule["where"], rule["edit"]) == ("defaults.require_approval[0]", "action: ignore")
 
     text = (await command(m, "insights"))[1]
-    assert "67% of 3 rated" in text and "`action: notify` in defaults.require_approval[0]" in text
+    assert "67% of 3 rated" in text and "`action: ignore` in defaults.require_approval[0]" in text
     async with m.http.get(f"{m.review_url}/insights", headers=bearer(m.token)) as page:
         html = await page.text()
     assert "&lt;b&gt;shelf_gone" in html and "<b>shelf" not in html
 
     edited = await mayday(POLICY.replace("reason: Refund", f"reason: Refund, {rule['edit']}"))
     assert (await edited.post("/r/new/crm/refunds", {"amount": 1})).status == 200
+    assert await edited.signals(run_id="new") == []
     assert (await edited.review("GET", "/insights")).json["always_approved"] == []
     await m.decide(await hit_gate(m, "refund-9"), "reject")
     assert (await m.review("GET", "/insights")).json["always_approved"] == []

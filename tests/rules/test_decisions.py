@@ -47,7 +47,7 @@ SITUATIONS = {
         ("resolved", "close", {}, "conflict", "resume by ada"),
         ("a tenant", "close", {}, "conflict", "can't be closed"),
         ("the shared run", "close", {}, "conflict", "can't be closed"),
-        ("a window", "resume", {"budget": {"tool_calls": 5}}, "conflict", "in the policy"),
+        ("a window", "resume", {"budget": {"seconds": 5}}, "bad-request", "Give only"),
     ],
 )
 def test_a_refused_decision_leaves_the_signal_as_it_was(situation, decision, more, kind, words):

@@ -7,12 +7,15 @@ from proxy.core.budgets import quantity
 from proxy.core.run import OpenSignal
 from proxy.core.signal import Signal
 
+_WINDOW_STAYS = "The budget stays spent, so calls are refused until its window ends."
+
 
 def what_remains(
     signal: Signal, top_up: Mapping[str, float], pauses: list[OpenSignal]
 ) -> list[str]:
     if not signal.stops:
-        return []
+        is_spent = any(lack > top_up.get(name, 0) for name, lack in signal.shortfall.items())
+        return [_WINDOW_STAYS] if signal.trigger == "budget_window" and is_spent else []
     remains = []
     if tools := dict.fromkeys(call.tool for call in signal.unknown_writes):
         more = f" and {len(tools) - 1} more" if len(tools) > 1 else ""
@@ -40,6 +43,8 @@ def shortfall_of(signal: Signal) -> dict[str, float]:
 
 def suggested_top_up(signal: Signal) -> dict[str, float]:
     """What the stopped step lacks, and half the budget again, so that it is not the last."""
+    if signal.trigger == "budget_window":  # that is for many runs, and no guess would be right
+        return {}
     suggested = {}
     for dimension, lacking in shortfall_of(signal).items():
         gauge = None if signal.target.startswith("tool ") else signal.budget.get(dimension)

@@ -27,10 +27,11 @@ async def get_insights(req: ReviewerRequest) -> InsightsReport:
     guard, period, aggregator = req.guard, req.query(InsightsQuery), InsightsAggregator()
     tenants = req.access.tenant_scope(period.tenant)
     since = (guard.clock() - period.days * 86400, "")
-    lists = queries.lists_of("signals", tenants)
-    async for _, signal in queries.scan(guard, lists, Signal, after=since):
+    async for _, signal in queries.scan(guard, [keys.listed("signals")], Signal, after=since):
         if tenants is None or signal.tenant_id in tenants:
             aggregator.add_signal(signal)
+        else:
+            aggregator.add_other_tenants_signal(signal)
     lists = queries.lists_of("events", tenants)
     async for _, event in queries.scan(guard, lists, AuditEntry, after=since):
         if tenants is None or event.tenant_id in tenants:

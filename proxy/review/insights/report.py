@@ -2,12 +2,14 @@
 
 import json
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from msgspec import Struct
 
 from proxy.config.errors import dotted
+from proxy.config.gates import ApprovalRule
 from proxy.config.policy import Policy
 from proxy.core.audit import AuditEntry
 from proxy.core.events import Nudged, NudgeFailed
@@ -25,6 +27,16 @@ SAVING_METHOD = (
 _MAX_ROWS = 20
 _AUTOMATIC_DECIDERS = ("policy", "agent")
 _TOKEN_WASTING_TYPES = ("tool_failure", "unknown_blocker", "budget_pressure")
+
+_UNNAMED = ApprovalRule.model_fields["reason"].default
+_TARGETS_HASH = re.compile(r" #[0-9a-f]{8}$")
+_FIXED_ADVICE = {
+    "budget_exhausted": "Raise `budgets.run`, or set a `fallback_model`.",
+    "budget_window": "Raise that budget, or `budgets.warn_at`.",
+    "agent": "Say in the agent's instructions when it should ask for help.",
+    "question": "Put the answers in the agent's instructions, or set `question_timeout`.",
+    "wider_plan": "Set `action: notify` in triggers.scope_creep.",
+}
 
 Rule = tuple[str, str]  # a trigger and its target
 RunKey = tuple[str, str | None]
@@ -52,6 +64,7 @@ class Nudges(Struct):
 class Repeat(Struct):
     trigger: str
     target: str
+    name: str  # a gate's `reason`, and otherwise the target
     signals: int = 0
     runs: int = 0
     useful: int = 0
@@ -71,10 +84,21 @@ class IdleRule(Struct):
 
     trigger: str
     target: str
+    name: str
     approvals: int
     runs: int
     where: str  # the rule's place in the policy
     edit: str
+
+
+class UnusefulRule(Struct):
+    """A trigger or gate whose signals were more often rated not useful than useful."""
+
+    trigger: str
+    name: str
+    useful: int
+    not_useful: int
+    advice: str
 
 
 class InsightsReport(Struct, kw_only=True):
@@ -91,6 +115,7 @@ class InsightsReport(Struct, kw_only=True):
     repeated_triggers: list[Repeat]
     unmapped_codes: list[UnmappedCode]
     always_approved: list[IdleRule]
+    not_useful: list[UnusefulRule]
 
 
 class InsightsAggregator:
@@ -104,12 +129,13 @@ class InsightsAggregator:
         self._approvals: Counter[Rule] = Counter()
         self._useful_gates: set[Rule] = set()  # gates at which a person did more than approve
         self._enough: Counter[tuple[str, str | None, str | None]] = Counter()  # by run and trigger
+        self._useful_elsewhere: set[Rule] = set()  # for tenants that the report leaves out
         self._codes: Counter[tuple[str | None, str]] = Counter()
         self._code_routes: dict[tuple[str | None, str], str] = {}
 
     def add_signal(self, signal: Signal) -> None:
         rule, run = (signal.trigger, signal.target), (signal.tenant_id, signal.run_id)
-        repeat = self._repeats.setdefault(rule, Repeat(*rule))
+        repeat = self._repeats.setdefault(rule, Repeat(*rule, _name_of(signal)))
         self._runs[rule].add(run)
         repeat.signals, repeat.runs = repeat.signals + 1, len(self._runs[rule])
         self._counts.update(signals=1, unresolved=signal.status != "resolved", shadow=signal.shadow)
@@ -123,7 +149,7 @@ class InsightsAggregator:
         if signal.gate:
             names = [one.decision for one in by_people]
             self._approvals[rule] += names.count("approve")
-            if "reject" in names or "close" in names:
+            if _has_stopped_a_call(signal):
                 self._useful_gates.add(rule)
         if signal.stops and signal.resolved_at is not None:
             last = signal.decisions[-1]
@@ -131,6 +157,11 @@ class InsightsAggregator:
                 self._add_saving(run, signal)
             elif last.decision != "close" and last.decision != "fallback_model":
                 self._to_recover.append(signal.resolved_at - signal.created_at)
+
+    def add_other_tenants_signal(self, signal: Signal) -> None:
+        """It counts in no figure, but an edit of a shared rule would reach its tenant too."""
+        if _has_stopped_a_call(signal) or any(one.useful for one in signal.decisions):
+            self._useful_elsewhere.add((signal.trigger, signal.target))
 
     def add_event(self, entry: AuditEntry) -> None:
         """Oldest first."""
@@ -148,6 +179,11 @@ class InsightsAggregator:
 
     def report(self, policy: Policy, days: float) -> InsightsReport:
         counts = self._counts
+        for rule, repeat in self._repeats.items():
+            written = next(_gates_of(policy, rule, self._tenants_of(rule)), None)
+            repeat.name = (
+                written[1].reason if written and written[1].reason != _UNNAMED else repeat.name
+            )
         repeats = sorted(self._repeats.values(), key=lambda repeat: -repeat.signals)
         return InsightsReport(
             days=days,
@@ -166,6 +202,7 @@ class InsightsAggregator:
                 for which, count in self._codes.most_common(_MAX_ROWS)
             ],
             always_approved=list(self._idle_rules(policy))[:_MAX_ROWS],
+            not_useful=list(self._unuseful_rules(policy))[:_MAX_ROWS],
         )
 
     def _add_saving(self, run: RunKey, signal: Signal) -> None:
@@ -178,29 +215,81 @@ class InsightsAggregator:
         for rule, approvals in self._approvals.most_common():
             if approvals < MIN_APPROVALS or rule in self._useful_gates:
                 continue
-            runs = self._runs[rule]
-            if places := list(_policy_paths(policy, rule, {tenant for tenant, _ in runs})):
-                yield IdleRule(*rule, approvals, len(runs), ", ".join(places), "action: notify")
+            places = list(_policy_paths(policy, rule, self._tenants_of(rule)))
+            if places and not self._is_needed_elsewhere(rule, places):
+                name, runs = self._repeats[rule].name, len(self._runs[rule])
+                yield IdleRule(*rule, name, approvals, runs, ", ".join(places), "action: ignore")
+
+    def _unuseful_rules(self, policy: Policy) -> Iterator[UnusefulRule]:
+        """A trigger is set once for all its targets, and each gate apart."""
+        alike: defaultdict[Rule, list[Rule]] = defaultdict(list)
+        for trigger, target in self._repeats:
+            alike[trigger, target * (trigger == "require_approval")].append((trigger, target))
+        for (trigger, target), rules in alike.items():
+            useful = sum(self._repeats[rule].useful for rule in rules)
+            not_useful = sum(self._repeats[rule].not_useful for rule in rules)
+            if not_useful > useful and (advice := self._advice(policy, rules)):
+                name = self._repeats[rules[0]].name if target else trigger
+                yield UnusefulRule(trigger, name, useful, not_useful, advice)
+
+    def _advice(self, policy: Policy, rules: list[Rule]) -> str | None:
+        trigger, tenants = rules[0][0], set[str]().union(*map(self._tenants_of, rules))
+        if trigger in _FIXED_ADVICE:
+            return _FIXED_ADVICE[trigger]
+        if not (places := list(_policy_paths(policy, rules[0], tenants))):
+            return None
+        where = ", ".join(places)
+        if any(self._is_needed_elsewhere(rule, places) for rule in rules):
+            return f"{where} is shared, so change it for this tenant alone."
+        if trigger == "require_approval":
+            return f"Narrow {where} with `when` or `except`."
+        setting = getattr(policy.rules_for(min(tenants)).triggers, trigger)
+        if "then" in type(setting).model_fields:
+            return f"Set `action: nudge` in {where}, or raise its threshold."
+        return f"Narrow {where}, or set `action: ignore` in it."
+
+    def _tenants_of(self, rule: Rule) -> set[str]:
+        return {tenant for tenant, _ in self._runs[rule]}
+
+    def _is_needed_elsewhere(self, rule: Rule, places: list[str]) -> bool:
+        own = tuple(f"{dotted(('tenants', tenant))}." for tenant in self._tenants_of(rule))
+        return rule in self._useful_elsewhere and not all(one.startswith(own) for one in places)
+
+
+def _has_stopped_a_call(signal: Signal) -> bool:
+    by_people = {one.decision for one in signal.decisions if one.by not in _AUTOMATIC_DECIDERS}
+    return signal.gate and not by_people.isdisjoint(("reject", "close"))
+
+
+def _name_of(signal: Signal) -> str:
+    """For want of the rule itself. A gate's reason ends in how this call met it."""
+    if signal.trigger != "require_approval":
+        return signal.target
+    reason = signal.reason.partition(" (")[0]
+    return _TARGETS_HASH.sub("", signal.target) if reason == _UNNAMED else reason
 
 
 def _policy_paths(policy: Policy, rule: Rule, tenants: set[str]) -> Iterator[str]:
     """Where the policy sets the rule. Nothing if it has since been changed or removed."""
-    trigger, target = rule
-    if trigger != "require_approval":
-        setting = getattr(policy.rules_for(min(tenants)).triggers, trigger, None)
-        if setting and setting.action in ("pause", "block"):
-            yield f"triggers.{trigger}"
+    if (trigger := rule[0]) == "require_approval":
+        yield from (place for place, _ in _gates_of(policy, rule, tenants))
         return
+    setting = getattr(policy.rules_for(min(tenants)).triggers, trigger, None)
+    if setting and setting.action in ("pause", "block"):
+        yield f"triggers.{trigger}"
+
+
+def _gates_of(policy: Policy, rule: Rule, tenants: set[str]) -> Iterator[tuple[str, ApprovalRule]]:
     blocks = {
         place: block
-        for tenant in sorted(tenants)
+        for tenant in (sorted(tenants) if rule[0] == "require_approval" else ())
         for workflow in (None, *policy.workflows_of(tenant))
         for place, block in policy.blocks_of(tenant, workflow)
     }
     for place, block in blocks.items():
         for index, written in enumerate(block.require_approval):
-            if target_of(written) == target:
-                yield dotted((*place, "require_approval", index))
+            if target_of(written) == rule[1]:
+                yield dotted((*place, "require_approval", index)), written
 
 
 def _code_edit(code: str) -> str:
