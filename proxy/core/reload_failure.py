@@ -25,9 +25,10 @@ def reload_failure_of(problems: Sequence[Issue]) -> ReloadFailure:
 
 
 def _without_names(problem: Issue) -> Issue:
-    path = tuple(
-        "…" if before in ("tenants", "reviewers") else key
-        for before, key in zip(("", *problem.path), problem.path, strict=False)
-    )
+    path, cause = list(problem.path), _NAMED.sub(r"\1…", problem.cause)
+    for at, key in enumerate(problem.path[:-1], 1):
+        if key in ("tenants", "reviewers"):  # its secret's file may be named after it
+            cause = re.sub(rf"(?<![^\W_]){re.escape(str(path[at]))}(?![^\W_])", "…", cause)
+            path[at] = "…"
     location = SourceLocation(problem.location.file.rpartition("/")[2], problem.location.line)
-    return Issue(location, _NAMED.sub(r"\1…", problem.cause), path)
+    return Issue(location, cause, tuple(path))

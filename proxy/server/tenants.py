@@ -63,7 +63,10 @@ class Tenants:
                 query = self._take_from_query(query, owners)
         named = address.tenant or _id(given, _TENANT)
         baggage = baggage_members(given.getall(_BAGGAGE), "mayday.") if _BAGGAGE in given else {}
-        run = address.run or _id(given, _RUN) or _member(baggage, "mayday.run")
+        conversation = _clients_id(given, _CONVERSATIONS)
+        run = address.run or _id(given, _RUN)
+        if not (run or conversation):
+            run = _member(baggage, "mayday.run")
         if run and not run.isascii():
             raise BadInput("A run id must be ASCII, since replies carry it in Mayday-Run.")
         caller = Caller(
@@ -72,7 +75,7 @@ class Tenants:
             user=_id(given, _USER) or _member(baggage, "mayday.user"),
             workflow=_id(given, _WORKFLOW) or _member(baggage, "mayday.workflow"),
             queued_at=_parse_time(given[_QUEUED_AT]) if given.get(_QUEUED_AT) else None,
-            conversation=_clients_id(given, _CONVERSATIONS),
+            conversation=conversation,
             parent=_clients_id(given, _PARENTS),
             trace_id=trace_id_in(given.get(_TRACEPARENT)),
         )

@@ -60,7 +60,7 @@ async def test_secrets_rotate_and_a_failed_reload_shows_until_one_works(
 def test_the_public_cause_names_no_tenant_or_reviewer():
     with pytest.raises(PolicyError) as caught:
         parse_policy(
-            "tenants: {acme: {keys: [k]}, bolt: {keys: [k]}}\n"
+            "tenants: {acme: {keys: [k]}, bolt: {keys: [k, 'x${file:bolt_key}']}}\n"
             "admin: {reviewers: {ada: {token: k}, bob: {token: k}}}"
         )
     failure = reload_failure_of(caught.value.problems)

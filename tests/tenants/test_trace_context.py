@@ -56,8 +56,9 @@ async def test_baggage_names_the_run_and_the_signal_links_to_the_trace(mayday, t
 
     loose = {"baggage": "mayday.run=other,mayday.workflow=loose"}
     assert (await m.post("/r/job/crm/notes", {}, headers=loose)).problem == "run-paused"
-    got = await m.post("/crm/notes", {}, headers=loose | {"Mayday-Run": "job"})
-    assert got.problem == "run-paused"
+    for header in ("Mayday-Run", "x-claude-code-session-id"):
+        got = await m.post("/crm/notes", {}, headers=loose | {header: "job"})
+        assert got.problem == "run-paused"
     got = await m.post("/crm/notes", {}, headers={"baggage": "mayday.run=a%0Ab"})
     assert got.status == 400 and "mayday.run" in got.json["detail"]
     assert (await m.get("/crm/notes", headers=headers)).status == 200
