@@ -35,7 +35,8 @@ class Inbox:
         self._access = None
         with suppress(NoToken):
             token = os.environ.get("MAYDAY_TOKEN") or default_token(policy)
-            self._access = Reviewers(policy, token).find_by_token(token)
+            access = Reviewers(policy, token).find_by_token(token)
+            self._access = None if access and access.salt else access  # only the store has that
 
     @property
     def signs_in(self) -> bool:

@@ -15,6 +15,7 @@ FAILING = "failing"  # messages that have failed, and will be tried again
 CHANGED_RUNS = "changed-runs"  # by when each gained a goal or a user, or was closed
 REJECTIONS = "rejections"  # they have no expiry, and go once their run has
 DRAFTS = "drafts"  # signals that wait for a model's summary
+SESSION_SALT = "session-salt"
 TOTALS = "totals"  # one record, behind the metrics
 
 

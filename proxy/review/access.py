@@ -1,9 +1,10 @@
 """Authorization: what each reviewer may see and decide."""
 
 import hmac
+import secrets
 from dataclasses import dataclass, field
 
-from proxy.config.access_keys import key_digest, written_digest
+from proxy.config.access_keys import HASHED, key_digest, written_digest
 from proxy.config.policy import Policy
 from proxy.core.decisions import DecisionRequest
 from proxy.core.problems import Refusal
@@ -25,6 +26,8 @@ class Access:
     secret: bytes = field(repr=False)  # a digest of the token
     tenants: frozenset[str] | None = None  # None is all of them
     routes: frozenset[str] | None = None
+    # Of a token whose digest stands in the policy, where it is no secret to sign sessions with.
+    salt: bytes = field(default=b"", repr=False)
 
     @property
     def unlimited(self) -> bool:
@@ -70,9 +73,18 @@ class Access:
 class Reviewers:
     """A policy's reviewers. The generated token is valid only while the policy names none."""
 
-    def __init__(self, policy: Policy, generated_token: str | None) -> None:
+    def __init__(
+        self, policy: Policy, generated_token: str | None, salt: bytes | None = None
+    ) -> None:
+        salt = salt or secrets.token_bytes(32)
         self.by_name = {
-            name: Access(name, written_digest(one.token), _set(one.tenants), _set(one.routes))
+            name: Access(
+                name,
+                written_digest(one.token),
+                _set(one.tenants),
+                _set(one.routes),
+                salt if one.token.startswith(HASHED) else b"",
+            )
             for name, one in policy.admin.reviewers.items()
         }
         if generated_token and not self.by_name:

@@ -3,17 +3,23 @@
 import asyncio
 import hmac
 import re
+import secrets
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from aiohttp import web
 
 from proxy.config.policy import Policy
+from proxy.core import keys
 from proxy.core.hosts import SESSION_COOKIE, HostAllowlist
 from proxy.core.problems import Refusal
+from proxy.core.transaction import Transaction
+from proxy.guard import Guard
 from proxy.review import sessions
 from proxy.review.access import Access, Reviewers
 from proxy.review.routes import read_form
 from proxy.review.throttle import Throttle
+from proxy.store.protocol import StoreUnavailable
 
 _SAFE_METHODS = ("GET", "HEAD")
 _THROTTLED_NOTE = "After several wrong tokens from this address, answers to it are slowed."
@@ -21,11 +27,13 @@ _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")  # a browser reads //host and /\ho
 
 
 class Authenticator:
-    def __init__(self, policy: Policy, generated_token: str | None) -> None:
+    def __init__(self, guard: Guard, generated_token: str | None) -> None:
+        self._guard = guard
+        self._salt: bytes | None = None
         self._generated_token = generated_token
         self._throttle = Throttle()
         self._codes = sessions.SignInCodes()
-        self.set_policy(policy)
+        self.set_policy(guard.policy)
 
     def set_policy(self, policy: Policy) -> None:
         self.policy = policy
@@ -35,7 +43,14 @@ class Authenticator:
             hosts.append(public.netloc)
             origins.append(f"{public.scheme}://{public.netloc}")
         self._hosts = HostAllowlist(policy.admin.listen, hosts, origins)
-        self._reviewers = Reviewers(policy, self._generated_token)
+        self._reviewers = Reviewers(policy, self._generated_token, self._salt)
+
+    async def load_salt(self) -> None:
+        """Replicas share it through the store. Until it can be read, each has its own."""
+        if self._salt is None and any(one.salt for one in self._reviewers.by_name.values()):
+            with suppress(StoreUnavailable):
+                self._salt = await self._guard.transact(keys.SESSION_SALT, _shared_salt)
+                self.set_policy(self.policy)
 
     def check_host_and_origin(self, request: web.Request) -> None:
         host, origin = request.headers.get("Host"), request.headers.get("Origin")
@@ -96,6 +111,12 @@ class Authenticator:
         if delay := self._throttle.delay(request.remote, attempt, now):
             await asyncio.sleep(delay)
         return delay
+
+
+def _shared_salt(txn: Transaction) -> bytes:
+    salt = txn.load(keys.SESSION_SALT, bytes) or secrets.token_bytes(32)
+    txn.put(keys.SESSION_SALT, salt)
+    return salt
 
 
 def _signed_in(request: web.Request, access: Access, next_path: str, now: float) -> web.Response:

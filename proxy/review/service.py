@@ -49,7 +49,7 @@ class ReviewService:
         if not policy.admin.reviewers:
             self.generated_token = load_or_generate_token(policy.store)
             remember_secrets([self.generated_token])
-        self._auth = Authenticator(policy, self.generated_token)
+        self._auth = Authenticator(self._guard, self.generated_token)
         runner = web.AppRunner(self._app())
         await runner.setup()
         self._server = cast(web.Server, runner.server)
@@ -86,6 +86,7 @@ class ReviewService:
                 if self._draining:
                     raise Refusal("shutting-down", "Mayday is stopping.", retry_after=1)
                 self._auth.check_host_and_origin(request)
+                await self._auth.load_salt()
             if request.match_info.http_exception and request.path.startswith("/api/"):
                 await self._auth.authenticate(request, self._guard.clock(), is_page=False)
             return await handler(request)

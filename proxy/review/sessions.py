@@ -57,4 +57,4 @@ def csrf_token(access: Access, session: str) -> str:
 
 
 def _signed(access: Access, purpose: str, text: str) -> str:
-    return hmac.digest(access.secret, f"{purpose} {text}".encode(), "sha256").hex()
+    return hmac.digest(access.salt + access.secret, f"{purpose} {text}".encode(), "sha256").hex()
