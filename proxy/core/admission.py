@@ -116,7 +116,7 @@ class Admission:
         approvals = [
             one for one in usable if one.left.at(self._site) > sum(one is t for t in taken)
         ]
-        if findings or ctx.stops:
+        if findings or self._meets_stop(call, effect):
             joined = {
                 (one.cause, one.routes): one
                 for one in joined_approvals(ctx, call)
@@ -152,15 +152,28 @@ class Admission:
         ]
         return findings + check_retry(run.triggers, call, call.tool, rules) if effect else findings
 
+    def _meets_stop(self, call: Call, effect: Effect | None) -> bool:
+        """Whether an open signal would stop it, if it had no approval."""
+        ctx, pauses = self._ctx, self._ctx.pauses
+        if pauses and (effect == "write" or ctx.run.began_in_pause or self._reads_left(pauses) < 1):
+            return True
+        return any(entry.blocks(call_key(call)) for entry in ctx.stops)
+
+    def _reads_left(self, pauses: list[OpenSignal]) -> int:
+        used = self._ctx.run.allowance_in(pauses).reads.at(self._site) + self._reads
+        return self._ctx.rules.paused.reads - used
+
     def _unapproved(
         self, call: Call, findings: list[Finding], approvals: list[CallDecision]
     ) -> list[list[Finding]]:
         """The findings that stop the call, by route, of the routes that have not approved it."""
         by_route: dict[str, list[Finding]] = {}
-        edited_at = {one.cause for one in approvals if one.is_edit}
+        edits = [one for one in approvals if one.is_edit]
         for found in findings:
-            if found.action != "notify" and found.key not in edited_at:
-                by_route.setdefault(self._route(found, call), []).append(found)
+            route = self._route(found, call)
+            is_edited = any(one.cause == found.key and one.may_answer_for(route) for one in edits)
+            if found.action != "notify" and not is_edited:
+                by_route.setdefault(route, []).append(found)
         return [
             alike
             for route, alike in by_route.items()
@@ -219,7 +232,7 @@ class Admission:
         limit = ctx.rules.paused.reads
         if ctx.run.began_in_pause:
             reason = f"{entry.reason}, and this run began during that pause"
-        elif ctx.run.allowance_in(ctx.pauses).reads.at(self._site) + self._reads > limit:
+        elif self._reads_left(ctx.pauses) < 0:
             reason = f"the run has had the {limit} reads of a pause, and {entry.reason}"
         else:
             return

@@ -43,8 +43,14 @@ class CallDecision(Struct, kw_only=True):
         if self.is_edit:  # an edited call meets all rules anew, but for its `cause`
             return False
         if self.cause in rules:
-            return True
+            return self.may_answer_for(route)
         return not self.at_gate and (self.routes is None or route in self.routes)
+
+    def may_answer_for(self, route: str) -> bool:
+        """Of its `cause`. One gate may go to several routes, by the tool that meets it."""
+        if not self.at_gate or self.routes is None:
+            return True
+        return route in self.routes or self.route in (None, route)
 
 
 class CallDecisions(Struct):
@@ -72,7 +78,7 @@ def find_approvals(
 
 
 def use_approvals(ctx: RunContext, approvals: list[CallDecision], site: CallSite) -> None:
-    """The one place where an approval is used up."""
+    """The one place where an approval is used up. `refund_approvals` may give its pass back."""
     for approval in approvals:
         approval.left = approval.left.plus(site, -1)
         ctx.txn.durable = True
@@ -97,6 +103,8 @@ def save_call_decision(
         decision = CallDecision(identity=identity, signal_id=signal.id, left=CallCounts())
         decision.routes, decision.cause, decision.at_gate = routes, cause, signal.gate
         decisions.each.append(decision)
+    if decision.rejected or decision.patch:  # that copy of the call was not approved as it is
+        decision.left = CallCounts()
     decision.identity, decision.signal_id, decision.note = identity, signal.id, note
     decision.rejected = call.status == "rejected"
     decision.tell = tell if decision.rejected else None

@@ -30,7 +30,7 @@ class JoinedApproval(CallDecision, kw_only=True):
             return False
         if ctx.run.is_shared:
             return self.is_inferred and ctx.now < self.until
-        is_running = any(one.fingerprint == self.identity.fingerprint for one in ctx.run.released)
+        is_running = any(one.identity().is_same_call(self.identity) for one in ctx.run.released)
         return ctx.run.id == self.run and is_running
 
 

@@ -71,6 +71,20 @@ def test_two_copies_in_one_reply_need_two_approvals():
     assert agent.turn(*twice) == "ok"
 
 
+@pytest.mark.parametrize(
+    "first", [{"decision": "reject"}, {"decision": "approve", "arguments": {"amount": 400}}]
+)
+def test_a_copy_that_was_rejected_or_edited_does_not_pass_with_the_other(first):
+    world = World(BLOCKED)
+    agent = world.agent()
+    twice = [call("refund", amount=500), call("refund", amount=500)]
+    assert agent.turn(*twice) == "approval-required"
+    one, other = world.signal().blocked_calls
+    world.decide(call=one.id, **first)
+    world.decide("approve", call=other.id)
+    assert [agent.turn(*twice), agent.turn(twice[1])] == ["approval-required", "ok"]
+
+
 def test_a_rejection_lasts_and_gives_its_note():
     world, agent = gated()
     world.decide("reject", note="Offer a voucher.")
