@@ -19,6 +19,7 @@ from proxy.config.addresses import (
 from proxy.config.base import Block, walk
 from proxy.config.contracts import Contract
 from proxy.config.errors import KeyPath
+from proxy.config.gates import GateTriggers
 from proxy.config.names import HeaderName, HeaderValue, Key, TenantName, UpstreamName
 from proxy.config.review import ReviewSettings
 from proxy.config.rules import Rules
@@ -362,11 +363,19 @@ def _strictest(rules: Rules, others: list[Rules]) -> Rules:
     }
     if any(one.paused.final_answer == "replace" for one in every):
         paused["final_answer"] = "replace"
+    # A call that a gate has blocked is judged anew each time, so the gate must stand as it was.
+    gates = {
+        name: gate
+        for name in GateTriggers.model_fields
+        if (gate := getattr(others[0].triggers, name)).action == "block"
+    }
     return rules.model_copy(
         update={
             "mode": "shadow" if all(one.mode == "shadow" for one in every) else "enforce",
             "tools": rules.tools.model_copy(update=tools),
             "paused": rules.paused.model_copy(update=paused),
+            "read_only": any(one.read_only for one in every),
+            "triggers": rules.triggers.model_copy(update=gates),
         }
     )
 

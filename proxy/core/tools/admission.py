@@ -99,7 +99,8 @@ def refund_approvals(ctx: RunContext, call: Call) -> None:
     """The call used its approvals at an endpoint, and then did not run."""
     identity = identity_of(call)
     decisions = decisions_on(ctx, identity) + edits_to(ctx, call, identity)
-    for one in [*decisions, *joined_approvals(ctx, call)[:1]]:
+    joined = {(one.cause, one.routes): one for one in joined_approvals(ctx, call)}
+    for one in [*decisions, *joined.values()]:
         if not (one.rejected or one.patch):
             one.left = one.left.plus("endpoint", 1)
 
