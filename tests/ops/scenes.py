@@ -193,7 +193,7 @@ async def agents_own_words(s):
 
 async def reviewers_words(s):
     signal = await s.m.pause(s.run, reason=s.text)
-    await s.m.decide(signal, "close", reason=s.text[:300])
+    await s.m.decide(signal, "resume")
 
 
 async def words_for_the_agent(s):

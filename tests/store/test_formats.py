@@ -122,3 +122,13 @@ async def test_a_backup_of_it_means_the_same(store_url, tmp_path, model, tool):
     async with serving(copy, tmp_path, model, tool, later=600) as m:
         await test_runs_and_windows_keep_their_spending(m, model)
         await test_the_audit_log_is_whole(m)
+
+
+async def test_its_runs_are_found(m):
+    for query, run in (
+        ("q=WORK", "worker"),
+        ("status=closed", "closed"),
+        ("status=paused", "asking"),
+    ):
+        page = (await m.review("GET", f"/tenants/default/runs?{query}")).json
+        assert run in [one["run_id"] for one in page["items"]]

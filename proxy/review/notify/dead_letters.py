@@ -109,7 +109,12 @@ async def discard_dead_letter(req: ReviewerRequest) -> DeadLetter:
 async def dead_letters_page(req: ReviewerRequest) -> web.Response:
     letters = await list_undelivered(req)
     ids = list({id_ for letter in letters.items for id_ in letter.signal_ids[:5]})
-    reasons = {signal.id: signal.reason async for signal in queries.get_signals(req.guard, ids)}
+    signals = queries.get_signals(req.guard, ids)
+    reasons = {
+        one.id: f"{one.run_id or one.tenant_id}: {one.reason}"
+        async for one in signals
+        if req.access.can_see(one)
+    }
     resent = "resent" in req.http.query
     return req.page("dead_letters.html", letters=letters, reasons=reasons, resent=resent)
 
