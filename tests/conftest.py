@@ -13,6 +13,7 @@ from tests.support import loopback
 from tests.support.redis_server import RedisServer
 
 CACHE = Path(__file__).parent.parent / ".cache"
+_SOCKET_MATRICES = ("test_finding_runs", "test_withholding", "test_every_format", "test_chat")
 
 # A developer's own AWS credentials are never used.
 for _name in [name for name in os.environ if name.startswith("AWS_")]:
@@ -48,6 +49,16 @@ settings.load_profile("mayday")
 
 def pytest_configure():
     gc.set_threshold(20_000)  # as `mayday serve` does; the SDKs make a full collection slow
+
+
+def pytest_collection_modifyitems(items):
+    """Unstreamed, InvokeModel runs the code of Messages, so the socket matrices leave it out."""
+
+    def repeats_messages(item):
+        case = set(item.callspec.id.split("-")) if hasattr(item, "callspec") else set()
+        return case >= {"invoke", "whole"} and item.path.stem in _SOCKET_MATRICES
+
+    items[:] = [item for item in items if not repeats_messages(item)]
 
 
 def pytest_collection_finish():

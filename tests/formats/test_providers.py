@@ -10,7 +10,14 @@ from tests.formats.agents import LOOKUP, REFUND, REFUNDS, Agent, policy, withhel
 from tests.support.aws import KEY_ID, SECRET, signer_of
 from tests.support.mayday import until
 from tests.support.model import Turn
-from tests.support.sdks import ask_anthropic, ask_converse, ask_sdk, bedrock_client, sdk_error
+from tests.support.sdks import (
+    ask_anthropic,
+    ask_converse,
+    ask_sdk,
+    bedrock_client,
+    require_boto3,
+    sdk_error,
+)
 
 ARN = "arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/abc"
 HELLO = [{"role": "user", "content": "Please help."}]
@@ -41,7 +48,8 @@ async def ask_with_own_signature(format, url, stream):
 @pytest.mark.usefixtures("aws_keys")
 @pytest.mark.parametrize("format", ["converse", "invoke", "interactions"])
 async def test_an_sdk_gets_the_corrected_call(mayday, model, format, stream):
-    signs = format != "interactions"
+    if signs := format != "interactions":
+        require_boto3()
     m = await mayday(policy(top=SIGNED if signs else ""))
     url = f"{m.url}/r/job/{'bedrock' if signs else 'gemini'}"
     model.says(REFUNDS, Turn("I will look first.", [LOOKUP]))

@@ -41,7 +41,7 @@ def sdk_error(format):
 
         return APIError, ErrorEvent
     elif format == "converse":
-        _require_boto3()
+        require_boto3()
         from botocore.exceptions import ClientError as APIError
     elif format in ("messages", "invoke"):
         from anthropic import APIError
@@ -97,7 +97,7 @@ async def _messages(url, stream, messages):
 async def _invoke(url, stream, messages):
     from anthropic import AsyncAnthropicBedrock, DefaultAsyncHttpxClient
 
-    _require_boto3()
+    require_boto3()
     options = {"api_key": "test", "http_client": DefaultAsyncHttpxClient(verify=_TLS)}
     client = AsyncAnthropicBedrock(base_url=url, aws_region="us-east-1", **options)
     asked = {"model": bedrock.MODEL, "messages": messages, "max_tokens": 100}
@@ -135,13 +135,13 @@ async def _gemini(url, stream, messages):
     return Understood(text, calls, usage and usage.total_token_count)
 
 
-def _require_boto3():
+def require_boto3():
     require(find_spec("boto3"), "boto3 is not installed")
 
 
 @cache
 def _aws_session():
-    _require_boto3()
+    require_boto3()
     import boto3
 
     return boto3.Session(KEY_ID, SECRET, region_name="us-east-1")
