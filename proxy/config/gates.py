@@ -116,10 +116,7 @@ class ApprovalRule(Conditions, Trigger):
 
     model_config = ConfigDict(serialize_by_alias=True)
 
-    except_: Annotated[
-        list[Conditions],
-        BeforeValidator(as_list, json_schema_input_type=list[Conditions] | Conditions),
-    ] = Field(
+    except_: Annotated[list[Conditions], BeforeValidator(as_list)] = Field(
         [], alias="except", description="What the rule lets pass: one set of conditions, or a list."
     )
     route: str | None = Field(None, description="The signal's route: who should decide.")
