@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from proxy.cli.run_environment import environment_for
+from proxy.cli.run_environment import without_tokens
 from proxy.config.errors import PolicyError
 from proxy.config.loader import load_policy, parse_policy
 from proxy.core import redaction
@@ -34,7 +34,7 @@ async def test_a_hashed_key_works_and_is_neither_forwarded_nor_stored(mayday, to
 
 def test_an_agent_is_not_handed_a_token_whose_hash_is_in_the_policy():
     given = {"MINE": TOKEN, "OTHER": "x"}
-    assert given.keys() & environment_for(parse_policy(HASHED), "http://m", "r", given) == {"OTHER"}
+    assert without_tokens(parse_policy(HASHED), given) == {"OTHER": "x"}
 
 
 @pytest.mark.parametrize(

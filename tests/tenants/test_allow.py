@@ -70,6 +70,8 @@ def test_shadow_mode_records_it_and_refuses_nothing():
     ("path", "query", "document", "names"),
     [
         ("/deployments/a/chat/completions", "", {"model": "b"}, ["a", "b"]),
+        ("/model/a.embed-v2:0/invoke", "", {"model": "b"}, ["a.embed-v2:0", "b"]),
+        ("/model/arn:aws:x:1:profile/a/count-tokens", "", None, ["arn:aws:x:1:profile/a"]),
         ("/v1/realtime/calls", "model=a", None, ["a"]),
         ("/chat/completions", "", {"model": "a", "Model": "b", "models": ["c"]}, ["a", "b", "c"]),
         ("/messages/batches", "", {"requests": [{"params": {"model": "a"}}]}, ["a"]),
@@ -96,13 +98,14 @@ async def test_no_path_sends_a_model_outside_the_list(mayday, model):
             "/anthropic/v1/messages/count_tokens": HELLO | {"model": name},
             f"/gemini/v1beta/models/{name}:generateContent": CONTENTS,
             f"/gemini/v1beta/models/{name}:embedContent": {},
+            f"/openai/model/{name}-embed/invoke": {"model": "small"},
         }.items():
             yield path, {"json": body}
 
     for path, options in requests("large"):
         got = await m.post(path, **options)
         assert (got.problem, got.json["rule"]) == ("not-allowed", f"{FREE}.models"), path
-        assert f"`large` is outside `{FREE}.models`" in got.json["detail"]
+        assert f"` is outside `{FREE}.models`" in got.json["detail"]
     assert not model.requests
     for path, options in requests("small"):
         assert (await m.post(path, **options)).problem is None, path
