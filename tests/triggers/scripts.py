@@ -206,10 +206,8 @@ contracts:
 class Played(Conversation):
     """An agent that follows a script through a running Mayday, until it is refused."""
 
-    def __init__(
-        self, mayday, model, format="chat", run="job", headers=None, stream=False, task=None
-    ):
-        super().__init__(format, stream, *([task] if task else []))
+    def __init__(self, mayday, model, format="chat", run="job", headers=None, stream=False, **more):
+        super().__init__(format, stream, **more)
         self._mayday, self._model, self._headers = mayday, model, headers
         self.run = run
         self.signalled_at = None  # the length of the history when a signal first showed

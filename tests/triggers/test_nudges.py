@@ -3,9 +3,11 @@
 import json
 
 import pytest
+from mcp import Client
 from pydantic import ValidationError
 
 from proxy.config.rules import Rules
+from tests.mcp.shop import UPSTREAMS, Shop
 from tests.support.model import FORMATS
 from tests.support.tool import Answer
 from tests.triggers.recorded import NUDGING, events, turn
@@ -117,3 +119,17 @@ async def test_the_policys_own_words_are_sent_except_in_shadow_mode(mayday, mode
     assert ("[Mayday] Ask Ops." in received(model)) == (mode == "enforce")
     (entry,) = map(json.loads, (await m.review("GET", "/audit")).body.splitlines())
     assert (entry["kind"], entry["shadow"]) == ("nudge", mode == "shadow")
+
+
+async def test_results_at_an_mcp_endpoint_nudge_too(mayday, model):
+    shop = await Shop().start()
+    try:
+        rules = "defaults: {triggers: {loop: {action: nudge}}}"
+        m = await mayday(f"{UPSTREAMS}\n{rules}", shop=shop.url)
+        async with Client(f"{m.url}/r/job/shop") as client:
+            for _ in range(5):
+                await client.call_tool("stock", {"item": "tea"})
+        await Played(m, model).play([])
+        assert "got the same result 5 times" in received(model) and await m.signals() == []
+    finally:
+        await shop.stop()

@@ -129,7 +129,7 @@ async def test_one_batch_is_one_attempt_at_an_endpoint(mayday, model, tool):
 @pytest.mark.parametrize("format", FORMATS)
 async def test_each_sub_agent_has_its_own_counts(mayday, model, format):
     m = await mayday(policy())
-    agents = [Played(m, model, format, task=f"Look into part {n}.") for n in range(3)]
+    agents = [Played(m, model, format, prompt=f"Look into part {n}.") for n in range(3)]
     for _ in range(2):
         for agent in agents:
             await agent.play(MISSING[:1])

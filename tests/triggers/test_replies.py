@@ -7,6 +7,7 @@ import pytest
 from proxy.config.rules import Rules
 from proxy.core.conversation import ModelReply
 from proxy.core.triggers.repetition import repeated_passage
+from tests.support.conversation import HELD
 from tests.support.model import FORMATS, Turn
 from tests.triggers.recorded import events
 from tests.triggers.scripts import Chat, Do, Played, edit, policy, shell
@@ -154,3 +155,14 @@ async def test_in_shadow_mode_or_with_pause_it_is_not_sent_back(mayday, model, r
     m = await mayday(policy(rules, mode))
     assert (await Played(m, model).play([RED])).text.startswith(answer)
     assert len(model.requests) == 2
+
+
+@pytest.mark.parametrize(("format", "held_by"), HELD)
+async def test_both_work_where_the_provider_holds_the_history(mayday, model, format, held_by):
+    m = await mayday(policy(SENDS_BACK))
+    await Played(m, model, format, "a", held_by=held_by).play([RED])
+    assert b"You are not done" in model.requests[-1].body and not model.requests[-1].refusal
+    if held_by == "conversation":
+        return  # there, the same message again can't be told from a retry
+    await Played(m, model, format, "b", held_by=held_by).play([Chat("Anything else?", "No.")] * 5)
+    assert [signal["trigger"] for signal in await m.signals()] == ["repetition"]

@@ -1,9 +1,11 @@
+import json
 import subprocess
 import sys
 
+import msgspec
 import pytest
 
-from proxy.core.triggers import reset_after_resume
+from proxy.core.triggers import TriggerState, reset_after_resume
 from tests.triggers.watched import Watched
 
 LOCKED = "Error: the account is locked by another process"
@@ -301,3 +303,14 @@ def test_another_process_remembers_the_same():
         for seed in "12"
     }
     assert len(outputs) == 1
+
+
+def test_counts_that_the_first_release_stored_go_on():
+    run = Watched()
+    for _ in range(2):
+        run.fails("update", LOCKED)
+    stored = json.loads(run.stored)
+    del stored["batch_steps"]
+    stored["failures"] = [failure[:6] for failure in stored["failures"]]
+    run.watch = msgspec.json.decode(json.dumps(stored), type=TriggerState)
+    assert run.fails("update", LOCKED) == ["same_error"]

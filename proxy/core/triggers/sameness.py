@@ -23,7 +23,7 @@ _STAMP_KEYS = (
         for gap in ("", ".")
     ),
     *("pid", "pgid", "nonce", "_ms", "duration", "elapsed", "latency", "took", "time", "timestamp"),
-    *("durationms", "elapsedms", "duration_seconds", "elapsed_seconds"),
+    *("durationms", "elapsedms", "duration_seconds", "elapsed_seconds", "time_seconds"),
 )
 
 
