@@ -112,7 +112,7 @@ async def test_the_store_has_no_secret_and_keeps_nothing_for_good(mayday, model,
     arguments = {"amount": 6000, "key": SECRET}
     model.says(*(Turn("A private remark.", [("refund", arguments | {"n": n})]) for n in (1, 2)))
     turn, signal = await held(m, Agent(m, None, "messages", True))
-    await m.decide(signal, "reject", tell=f"Do not use {SECRET}.")
+    await m.decide(signal, "reject", tell=WORDS)
     signal = await m.signal()
     turn.cancel()
     await until(lambda: not m.guard.changes.holds)
