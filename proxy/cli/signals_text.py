@@ -68,7 +68,8 @@ def _sections(signal: SignalJson, url: str) -> Iterator[tuple[str, Iterable[str 
     for call in signal["blocked_calls"]:
         yield "Blocked call", _call(call)
     if signal["has_unlisted_calls"]:
-        yield "Not listed", ["It has blocked more calls than these. A resume lets them go on too."]
+        how = "Approving --for run" if signal["gate"] else "A resume"
+        yield "Not listed", [f"It has blocked more calls than these. {how} releases them unseen."]
     for label, name, layout in (
         ("Last calls", "last_calls", "{mark} {tool}: {summary}"),
         ("Evidence", "evidence", "{kind}: {summary}"),

@@ -20,6 +20,7 @@ SEVERITIES: tuple[Severity, ...] = ("low", "medium", "high", "critical")
 MAX_EVIDENCE = 10
 INTERNAL = ("defaults_at", "listed_at", "written")  # a signal's fields that the APIs leave out
 MAX_CALLS = 256  # as many as one reply may have, unless the policy says more
+MAX_GATED_CALLS = 50  # further ones are not released with these: they meet the gate again
 MAX_DECISIONS = 100
 
 
@@ -198,10 +199,11 @@ class Signal(Struct, kw_only=True):
         pending = self.pending_calls
         if any(other.identity == call.identity for other in pending):
             return False
-        if len(pending) >= MAX_CALLS:
+        room = MAX_GATED_CALLS if self.gate else MAX_CALLS
+        if len(pending) >= room:
             was_known, self.has_unlisted_calls = self.has_unlisted_calls, True
             return not was_known
-        if len(self.blocked_calls) >= MAX_CALLS:
+        if len(self.blocked_calls) >= room:
             self.blocked_calls.remove(next(c for c in self.blocked_calls if c.status != "pending"))
         self.blocked_calls.append(call)
         self.listed_at = now

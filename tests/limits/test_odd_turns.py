@@ -116,6 +116,7 @@ async def test_thousands_of_calls_in_one_reply(mayday, model, format):
         assert await size_of(m, run) < 8000
     assert (await m.run("free"))["usage"]["tool_calls"] == 3000
     assert len((await m.signal())["blocked_calls"]) == 50
+    assert (await m.signal())["has_unlisted_calls"]
 
 
 async def size_of(m, run):
