@@ -18,6 +18,7 @@ from proxy.core.model.kept_replies import (
 from proxy.core.model.outcomes import settle_model_call
 from proxy.core.model.reply_triggers import check_repetition, check_unfinished, note_held_reply
 from proxy.core.model.stored_replies import note_shown, stored_reply
+from proxy.core.model.text_calls import has_call_in_text
 from proxy.core.own_tools import own_tool
 from proxy.core.problems import Refusal
 from proxy.core.recovery_log import end_recoveries
@@ -106,8 +107,10 @@ def _judge_content(
     admission = Admission(ctx, "reply", again=model_call.is_held)
     try:
         admission.check_all(calls)
+        if paused_by and has_call_in_text(reply.text):
+            _withhold(ctx, paused_by, "A tool call in the model's text")
         if is_whole and not released and reply.is_mid_turn:
-            _judge_mid_turn(ctx, paused_by)
+            _withhold(ctx, paused_by, "The model's unfinished turn")
         elif is_whole and not released:
             said = "\n".join([reply.text, *(raw.arguments for raw in reply.calls)])
             _judge_answer(ctx, model_call, said, paused_by, text_shown and not reply.calls)
@@ -148,10 +151,10 @@ def _cut_off(ctx: RunContext, signal: Signal | None) -> Refusal:
     return ctx.refusal("upstream-failed", detail, signal_id)
 
 
-def _judge_mid_turn(ctx: RunContext, paused_by: OpenSignal | None) -> None:
-    """It is held like a call, since other text in its place would end the turn."""
+def _withhold(ctx: RunContext, paused_by: OpenSignal | None, what: str) -> None:
+    """It is no final answer, so in a pause it waits as a write does."""
     if paused_by:
-        detail = f"The model's unfinished turn was withheld: {paused_by.reason}."
+        detail = f"{what} was withheld: {paused_by.reason}."
         raise ctx.refusal("run-paused", detail, paused_by.id, resumable=True)
 
 
