@@ -37,12 +37,17 @@ def test_a_code_signs_its_reviewer_in_once_and_not_for_long():
     assert codes.redeem(late, reviewers, 1000 + CODE_SECONDS) is None
 
 
-@pytest.mark.parametrize("tokens", [{"a": hashed(TOKEN)}, {"a": TOKEN, "b": f"{TOKEN}b"}])
-def test_a_link_signs_in_only_with_a_token_that_is_the_users(tokens, monkeypatch):
+def test_a_link_signs_in_only_with_a_token_that_is_the_users(monkeypatch):
+    policy = policy_of(a=TOKEN, b=f"{TOKEN}b")
     monkeypatch.delenv("MAYDAY_TOKEN", raising=False)
-    assert Inbox(policy_of(**tokens), "http://inbox").link("/runs") == "http://inbox/runs"
+    assert Inbox(policy, "http://inbox").link("/runs") == "http://inbox/runs"
     monkeypatch.setenv("MAYDAY_TOKEN", TOKEN)
-    assert "/sign-in/" in Inbox(policy_of(**tokens), "http://inbox").link("/runs")
+    assert "/sign-in/" in Inbox(policy, "http://inbox").link("/runs")
+
+
+def test_a_hash_in_the_policy_makes_no_sign_in_link(monkeypatch):
+    monkeypatch.setenv("MAYDAY_TOKEN", TOKEN)
+    assert Inbox(policy_of(a=hashed(TOKEN)), "http://inbox").link("/runs") == "http://inbox/runs"
 
 
 async def test_reminders_come_at_growing_intervals(capsys):
