@@ -70,6 +70,12 @@ def _sections(signal: SignalJson, url: str) -> Iterator[tuple[str, Iterable[str 
     if signal["has_unlisted_calls"]:
         how = "Approving --for run" if signal["gate"] else "A resume"
         yield "Not listed", [f"It has blocked more calls than these. {how} releases them unseen."]
+    if waiting := signal.get("waiting"):
+        lines = [
+            f"{one['run_id']}: {one['tool']} {json.dumps(one['arguments'], ensure_ascii=False)}"
+            for one in waiting["items"]
+        ]
+        yield "Also waiting", lines + ["And more, which go on unseen."] * waiting["has_more"]
     for label, name, layout in (
         ("Last calls", "last_calls", "{mark} {tool}: {summary}"),
         ("Evidence", "evidence", "{kind}: {summary}"),

@@ -254,7 +254,8 @@ class Admission:
         """A `reason` is given where the pause allows no more reads."""
         if listed:
             list_call(self._ctx, entry, listed)
-        may_read, step = not (reason or self._ctx.run.began_in_pause), None
+        is_write = reason is None
+        may_read, step = is_write and not self._ctx.run.began_in_pause, None
         if entry.gate:
             reason = reason or f"another call waits for approval: {entry.reason}"
             step = "Do not retry now." + " Reads still work." * may_read
@@ -263,7 +264,10 @@ class Admission:
             step = "Do not retry. A reviewer can resume this run."
         kind = "run-paused" if entry.action == "pause" else "approval-required"
         detail = f"{self._what(call)}: {(reason or entry.reason).rstrip('.')}."
-        return self._ctx.refusal(kind, detail, entry.id, next_step=step, resumable=True)
+        refusal = self._ctx.refusal(kind, detail, entry.id, next_step=step, resumable=True)
+        is_listed = listed and entry in self._ctx.run.open_signals
+        refusal.is_unlisted_write = is_write and not is_listed
+        return refusal
 
     def _identity(self, index: int) -> CallIdentity:
         call = self._calls[index]

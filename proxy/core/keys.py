@@ -170,6 +170,7 @@ def listed(kind: str, *within: str | None) -> str:
     signals, events     all, a tenant's, a run's; by time
     unresolved, runs    all, a tenant's; by time of creation
     steps               a run's writes and refusals; by time
+    waiting             the refused writes that a signal stops and doesn't list; by time
     recoveries          a tenant's, a run's
     unknown             the writes at a tenant's upstream whose outcome is unknown
     outage              the unresolved signals that an upstream's outage raised

@@ -99,6 +99,7 @@ class Refusal(Exception):
     """Mayday's own answer in place of an upstream's. `detail` must be redacted already."""
 
     is_noted = False  # on its run's timeline
+    is_unlisted_write = False  # its signal stops it, and has it in no `blocked_calls`
 
     def __init__(
         self,

@@ -26,6 +26,7 @@ class CallStep(Struct, omit_defaults=True):
     calls: list[ShownCall] = []
     problem: str | None = None
     signal_id: str | None = None
+    run_id: str | None = None  # of a write that waits on a signal which doesn't list it
 
 
 def note_writes(txn: Transaction, run: Run, calls: list[Call]) -> None:
@@ -41,12 +42,15 @@ def note_refusal(txn: Transaction, run: Run, refusal: Refusal, call: Call | None
     step = CallStep(
         txn.now, "refused", [_shown(call)] if call else [], refusal.kind, refusal.signal_id
     )
+    step.run_id = run.id if refusal.is_unlisted_write else None
     _keep(txn, run, digest(run.id, refusal.kind, refusal.signal_id or "", *about), step)
     refusal.is_noted = True
 
 
 def _keep(txn: Transaction, run: Run, step_id: str, step: CallStep) -> None:
     key, lists = keys.step(run.tenant, step_id), {keys.listed("steps", run.tenant, run.id): txn.now}
+    if step.run_id:
+        lists[keys.listed("waiting", run.tenant, step.signal_id)] = txn.now
     if step.kind == "refused":
         txn.put(key, step, txn.kept_until, lists)
     else:

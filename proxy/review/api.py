@@ -8,6 +8,7 @@ from proxy.review.inputs import DECISION_BODIES, Pause, RunQuery, SignalQuery, W
 from proxy.review.routes import ReviewerRequest, Routes
 from proxy.review.timeline import Timeline, TimelineQuery, timeline_of
 from proxy.review.views import EvidenceView, RunPage, RunView, evidence_view, run_summary, run_view
+from proxy.review.waiting import WaitingWrites, waiting_writes
 
 routes = Routes()
 
@@ -31,6 +32,12 @@ async def list_signals(req: ReviewerRequest) -> dict[str, Any]:
 async def get_signal(req: ReviewerRequest) -> dict[str, Any]:
     """Read one signal, with its blocked calls whole."""
     return signal_view(await actions.find_whole_signal(req, req["id"]))
+
+
+@routes.api("GET", "/api/v1/signals/{id}/waiting", reply=WaitingWrites)
+async def get_waiting_writes(req: ReviewerRequest) -> WaitingWrites:
+    """Read the writes, besides its blocked calls, that go on once a signal is resolved."""
+    return await waiting_writes(req, await actions.find_signal(req, req["id"]))
 
 
 @routes.api("GET", "/api/v1/signals/{id}/calls/{call}", reply="BlockedCall")

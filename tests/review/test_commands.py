@@ -126,3 +126,14 @@ async def test_failures_name_their_cause(m):
 def test_help_imports_no_server():
     check = "import sys, proxy.cli.main; assert not {'aiohttp', 'jinja2'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+async def test_a_tenants_pause_is_shown_with_its_runs_writes_until_it_ends(each):
+    m = each
+    signal = (await m.review("POST", "/tenants/acme/pause", {})).json
+    for _ in range(2):
+        await m.post("/t/acme/r/job/crm/wires", {"amount": 950_000})
+    shown = (await command(m, "show", signal["id"])).stdout
+    assert shown.count('job: crm POST /wires {"amount": 950000}') == 1
+    await m.decide(signal, "resume")
+    assert "/wires" not in (await command(m, "show", signal["id"])).stdout

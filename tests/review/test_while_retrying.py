@@ -53,6 +53,34 @@ async def test_a_group_releases_what_it_shows_and_nothing_else(m, tool, browse, 
     assert sorted(one.document["amount"] for one in tool.ledger) == [10, 950_000]
 
 
+async def test_a_tenants_pause_shows_the_writes_of_all_its_runs(m, tool, browse, retrying):
+    reason = "Audit of wires. " * 70 + "Ask treasury first."
+    signal = (await m.review("POST", "/tenants/acme/pause", {"reason": reason})).json
+    amounts = {"a": 10, "b": 950_000}
+    agents = {r: await retrying(post(m, r, "/wires", {"amount": n})) for r, n in amounts.items()}
+    assert (await m.get("/t/acme/r/c/crm/wires")).status != 200  # a read, which isn't shown
+    page = await browse(m, f"/signals/{signal['id']}")
+    await expect(page.locator("#waiting")).to_contain_text("Also waiting: 2 writes")
+    await expect(page.locator("#waiting")).to_contain_text('{"amount": 950000}')
+    await expect(page.get_by_text("Ask treasury first.")).to_be_visible()
+    await m.pause("b", "acme")
+    await press(page, "Resume")
+    await agents["a"]
+    assert [one.document["amount"] for one in tool.ledger] == [10]
+
+
+async def test_a_gate_shows_the_writes_behind_it(m, model, browse, retrying):
+    await scene.gated(m, model, "job")
+    signal = await m.signal()
+    await retrying(post(m, "job", "/notes", {"text": "<b>Refunded</b>"}))
+    page = await browse(m, f"/signals/{signal['id']}", **PHONE)
+    await expect(page.locator("#waiting li")).to_contain_text('{"text": "<b>Refunded</b>"}')
+    waiting = (await m.review("GET", f"/signals/{signal['id']}/waiting")).json
+    assert [(one["run_id"], one["tool"]) for one in waiting["items"]] == [
+        ("job", "crm POST /notes")
+    ]
+
+
 async def test_writes_lost_in_an_outage_are_sent_again_by_choice(m, tool, browse, retrying):
     tool.answers("*", *[Answer(503)] * 4)
     agents = [await retrying(post(m, run, "/invoices", {"for": run})) for run in "abcd"]

@@ -1,10 +1,12 @@
 """Reserving, settling and counting against budgets."""
 
 import pytest
+from msgspec.structs import replace
 
 from proxy.core import keys
 from proxy.core.budgets import Amount
 from proxy.core.leases import SILENT_SECONDS, Lease, Replica, heartbeat, remove_replica, settle
+from proxy.core.signals.remains import what_remains
 from tests.rules.harness import World, call, get, post
 
 
@@ -77,6 +79,14 @@ def test_a_warning_becomes_the_exhaustion_and_a_top_up_ends_it():
     assert world.signal("budget_exhausted").id == warning.id
     world.decide("resume", budget={"tokens": 100})
     assert (agent.turn(reserves=101), agent.status) == ("ok", "active")
+
+
+def test_a_spent_budget_stored_without_its_shortfall_still_remains():
+    world, agent = budgeted("run: {tokens: 1000}")
+    assert agent.turn(reserves=1001) == "budget-exhausted"
+    stored = replace(world.signal("budget_exhausted"), shortfall={})
+    assert "stays spent" in what_remains(stored, {}, [])[0]
+    assert what_remains(stored, {"tokens": 500}, []) == []
 
 
 def test_a_fallback_model_takes_the_place_of_the_warnings_pause():

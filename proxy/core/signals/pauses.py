@@ -1,7 +1,10 @@
 """A reviewer pausing a run or a tenant."""
 
+from textwrap import wrap
+
 from proxy.core import keys
 from proxy.core.context import RunContext, note_tenant
+from proxy.core.decisions import MAX_NOTE_CHARS
 from proxy.core.findings import Evidence, Finding
 from proxy.core.problems import Refusal
 from proxy.core.redaction import excerpt
@@ -44,7 +47,8 @@ def pause_tenant(txn: Transaction, tenant: str, by: str, reason: str | None) -> 
 
 def _finding(target: str, by: str, reason: str | None) -> Finding:
     said = f": {excerpt(reason, 400)}" if reason else ""
-    evidence = (Evidence("policy", f"Paused by {by}{said}"),)
+    whole = f"Paused by {by}: {excerpt(reason, MAX_NOTE_CHARS)}" if reason else f"Paused by {by}"
+    evidence = tuple(Evidence("policy", part) for part in wrap(whole, 500))  # an entry's limit
     return Finding(
         "manual", "policy_block", "pause", target, f"a reviewer paused it{said}", "high", evidence
     )

@@ -27,6 +27,9 @@ def what_remains(
         if (left := lacking - top_up.get(dimension, 0)) > 1e-9:
             short = quantity(left, dimension)
             remains.append(f"The budget is {short} short, so the run stops again at its next step.")
+    # The first release stored no shortfall.
+    if signal.trigger == "budget_exhausted" and not (signal.shortfall or any(top_up.values())):
+        remains.append("The budget stays spent, so the run stops again at its next step.")
     if others := sum(entry.id != signal.id for entry in pauses):
         them = "another signal is" if others == 1 else f"{others} other signals are"
         remains.append(f"The run stays paused until {them} resolved.")

@@ -17,6 +17,7 @@ from proxy.review.edit_fields import changed_fields, patch_from_form
 from proxy.review.inbox.forms import ListQuery, parse_decision_form, unused_fields
 from proxy.review.notify.dead_letters import undelivered_of
 from proxy.review.routes import ReviewerRequest, Routes, read_form
+from proxy.review.waiting import waiting_writes
 
 routes = Routes()
 
@@ -98,5 +99,6 @@ async def _page(
         remains=what_remains(signal, {}, []),
         suggested={} if req.access.is_automation else suggested_top_up(signal),
         other_pauses=sum(one.id != signal.id for one in standing.pauses) if standing else 0,
+        waiting=await waiting_writes(req, signal),
         undelivered=await undelivered_of(req, signal.id),
     )
