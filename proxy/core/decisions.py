@@ -12,7 +12,14 @@ from proxy.core.edits import check_patch, merge_patch
 from proxy.core.problems import Refusal
 from proxy.core.redaction import CONTROLS, excerpt, redact, redact_known
 from proxy.core.run import latest
-from proxy.core.signal import MAX_DECISIONS, BlockedCall, Decision, DecisionName, Signal
+from proxy.core.signal import (
+    MAX_DECISIONS,
+    MAX_NOTE_CHARS,
+    BlockedCall,
+    Decision,
+    DecisionName,
+    Signal,
+)
 from proxy.core.signals.call_preview import preview_arguments
 from proxy.core.signals.endings import close_run, resume_run
 from proxy.core.signals.lifecycle import record_decision
@@ -20,8 +27,6 @@ from proxy.core.signals.remains import what_remains
 from proxy.core.steering.wording import tell_decision
 from proxy.core.top_ups import limited_windows, top_up_window
 from proxy.core.transaction import Transaction
-
-MAX_NOTE_CHARS = 2000
 
 
 class DecisionRequest(Struct, kw_only=True):

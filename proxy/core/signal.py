@@ -22,6 +22,7 @@ INTERNAL = ("defaults_at", "listed_at", "written")  # a signal's fields that the
 MAX_CALLS = 256  # as many as one reply may have, unless the policy says more
 MAX_GATED_CALLS = 50  # further ones are not released with these: they meet the gate again
 MAX_DECISIONS = 100
+MAX_NOTE_CHARS = 2000
 
 
 class BlockedCall(Struct, kw_only=True):

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from proxy.core.decisions import MAX_NOTE_CHARS, DecisionRequest
+from proxy.core.decisions import DecisionRequest
 from proxy.core.findings import SignalType
-from proxy.core.signal import DecisionName, Signal
+from proxy.core.signal import MAX_NOTE_CHARS, DecisionName, Signal
 from proxy.core.signals.grouping import SignalSummary
 from proxy.review.routes import Input
 

@@ -4,12 +4,11 @@ from textwrap import wrap
 
 from proxy.core import keys
 from proxy.core.context import RunContext, note_tenant
-from proxy.core.decisions import MAX_NOTE_CHARS
 from proxy.core.findings import Evidence, Finding
 from proxy.core.problems import Refusal
 from proxy.core.redaction import excerpt
 from proxy.core.run import ScopePauses
-from proxy.core.signal import Signal
+from proxy.core.signal import MAX_NOTE_CHARS, Signal
 from proxy.core.signals.lifecycle import (
     SignalDetails,
     load_signal,
