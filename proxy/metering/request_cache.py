@@ -45,7 +45,8 @@ class RequestCache:
         await reserve_memory(rest := prefix.without(body))
         if len(body) > (entry.body_size if entry else 0) + _MIN_CACHED_BYTES:
             prefix = await self._extend(format, prefix, body, rest)
-            rest = prefix.without(body)
+            if len(newest := prefix.without(body)) < len(rest):
+                await reserve_memory(rest := newest)  # this alone stays as the request's document
         if len(rest) > _MAX_INLINE_BYTES:
             request = await asyncio.to_thread(_read, format, path, query, rest)
         else:
