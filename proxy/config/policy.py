@@ -125,9 +125,9 @@ class Limits(Block):
     buffered_bytes: int = Field(
         256 * MB,
         gt=0,
-        description="The total of model and MCP requests over 1 MB, held ones included, that one "
-        "process keeps at once. Each JSON value adds 64 bytes. Past it, such a "
-        "request gets `too-early`, unless it is the only one.",
+        description="One process's requests and replies, held ones included, may take twice this "
+        "in memory: as bytes, and parsed. Past that, a large request gets `too-early` and a "
+        "large reply waits.",
     )
     upload_bytes: int = Field(
         1024 * MB,

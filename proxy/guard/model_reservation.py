@@ -25,6 +25,7 @@ from proxy.core.context import RunContext
 from proxy.core.conversation import HistoryRepair, ModelReply, ModelRequest, RecordedReply, Usage
 from proxy.core.hashing import digest
 from proxy.core.leases import settle
+from proxy.core.model.abridged_history import Abridged, abridge, unabridged
 from proxy.core.model.admission import AdmittedModelCall, NeedPrice, admit_model_call
 from proxy.core.model.call import Correction, ModelCall
 from proxy.core.model.holds import with_hold
@@ -48,10 +49,12 @@ from proxy.wire.history_editor import HistoryEditor
 from proxy.wire.recording import ReplyRecording
 
 _MAX_INLINE_BYTES = 256 * 1024
+_MAX_UNABRIDGED_BYTES = 128 * 1024
 _OF_THE_REQUEST = (
     "request",
     "upstream",
     "body",
+    "abridged",
     "is_stored",
     "is_inferred",
     "destination",
@@ -75,6 +78,7 @@ class ModelReservation(Reservation):
         self.usage: Usage | None = None  # as it is charged
         self._format = format
         self._is_prepared = False
+        self._awaits_reply = False
         self._asked = ""  # the model that the upstream is asked for
         self._priced = PricedModel("")
         self._watched: dict[str, int] = {}
@@ -94,6 +98,8 @@ class ModelReservation(Reservation):
                 elif self.call.kind != "fetch":
                     self.call.is_reserved = True
                     self._on_exit = partial(settle_model_call, call=self.call)
+                if len(self.call.body) > _MAX_UNABRIDGED_BYTES:
+                    self.call.abridged = abridge(self.request)
                 return
             except StoreUnavailable as error:
                 if error.may_have_arrived and self._is_prepared:
@@ -103,10 +109,18 @@ class ModelReservation(Reservation):
     def sending(self) -> None:
         """From here on the provider may bill the input, even if no reply ever comes."""
         self.charge(Usage(self.call.max_usage.input, units=self.call.max_usage.units))
+        self._awaits_reply = True
+
+    def abandon(self, *, was_sent: bool) -> None:
+        """The agent has left. An unstreamed reply that nobody saw may have been billed in full."""
+        if not was_sent:
+            self.charge(Usage())
+        elif self._awaits_reply and not self.request.stream:
+            self.charge(self.call.max_usage)
 
     def charge(self, usage: Usage | None) -> None:
         """None is for a reply that can't be read, and may have used all that was reserved."""
-        self.usage = usage
+        self.usage, self._awaits_reply = usage, False
         self.call.spent = self._priced.amount(usage) if usage else None
 
     async def record_usage(self, usage: Usage, model: str) -> None:
@@ -186,6 +200,9 @@ class ModelReservation(Reservation):
 
     async def _prepare(self) -> None:
         runner, call, request = self._runner, self.call, self.request
+        if call.abridged:  # by the round before
+            request.history = (await self._compute(self._whole, call.abridged)).history
+            call.abridged = None
         call.is_inferred |= not (self._caller.run or self._caller.conversation)
         self._caller, stored = await run_of_model_call(runner, self._caller, call)
         if call.kind == "generate":
@@ -227,9 +244,8 @@ class ModelReservation(Reservation):
                     self.recording.recorded if self.recording else RecordedReply(b"", False)
                 )
             case NeedRequestSecret():
-                assert format
                 message = need.safe_message
-                call.secret = self._secret(await self._compute(format.request_key, message))
+                call.secret = self._secret(await self._compute(self._request_key, message))
             case NeedHistory():
                 assert format
                 call.history = self.editor = await self._compute(format.history_editor, call.body)
@@ -239,6 +255,18 @@ class ModelReservation(Reservation):
         if len(self.call.body) <= _MAX_INLINE_BYTES:
             return work(self.request, given)
         return await asyncio.to_thread(work, self.request, given)
+
+    def _request_key(self, request: ModelRequest, ignoring: str) -> str:
+        assert self._format
+        return self._format.request_key(self._whole(request, self.call.abridged), ignoring)
+
+    def _whole(self, request: ModelRequest, abridged: Abridged | None) -> ModelRequest:
+        """The request as it was admitted, with the older turns read from its body again."""
+        if not (abridged and (format := self._format)):
+            return request
+        entries = {format.history_key: request.full_document()[format.history_key]}
+        turns = format.read_request("", {}, entries).history
+        return replace(request, history=unabridged(request.history, abridged, turns))
 
     def _secret(self, request_key: str) -> str:
         return digest(request_key, self._upstream, self.call.credentials(), self._caller.user or "")

@@ -1,4 +1,4 @@
-"""Keep the process small after a one-off load."""
+"""Keep the process small after it has needed much memory."""
 
 import ctypes
 

@@ -8,6 +8,7 @@ from aiohttp import web
 from proxy.guard import ToolReservation
 from proxy.server.connection import AgentConnection
 from proxy.server.request_context import RequestContext
+from proxy.server.writing import write_whole
 
 
 async def deliver(
@@ -45,7 +46,6 @@ async def deliver_whole(
     async def write() -> None:
         if ctx.draining.done():
             response.force_close()
-        await response.prepare(ctx.request)
-        await response.write_eof()
+        await write_whole(ctx.request, response)
 
     return await deliver(ctx, write, reservations)

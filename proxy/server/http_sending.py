@@ -17,6 +17,7 @@ from proxy.core.routes import (
 )
 from proxy.core.routes.lookups import LookupResult
 from proxy.server.headers import flatten_headers
+from proxy.server.memory_budget import SMALL
 from proxy.server.request_context import RequestContext
 from proxy.server.uploads import INLINE_BYTES, Upload
 from proxy.server.upstream import UpstreamFailed, UpstreamReply
@@ -50,10 +51,14 @@ async def send_once(ctx: RequestContext, request: HttpRequest, upload: Upload) -
         length = {"Content-Length": str(upload.size)} if upload.size else None
         reply = await ctx.send(upload.content(), length)
         try:
-            start = await _start_of(reply, request.writes)
+            await reply.read_head()
+            start = await _start_of(ctx, reply, request.writes)
+            ctx.count_reply(len(start))
             if len(start) <= INLINE_BYTES and not reply.coding:
                 return _classified(ctx, request, reply, start)
-            return await asyncio.to_thread(_classified, ctx, request, reply, start)
+            result = await asyncio.to_thread(_classified, ctx, request, reply, start)
+            ctx.count_reply(max(len(start), len(result.decoded)))
+            return result
         except BaseException:
             reply.close()
             raise
@@ -103,16 +108,18 @@ async def look_up(ctx: RequestContext, lookup: Lookup) -> LookupResult:
         async with asyncio.timeout(LOOKUP_SECONDS):
             location = target.locate(f"/{path.removeprefix('/')}", query)
             with await ctx.client.send(target, "GET", location, headers, b"") as reply:
+                await reply.read_head()
                 start = await reply.start(CLASSIFIED_BYTES)
                 return await asyncio.to_thread(lambda: read_lookup(lookup, _decoded(reply, start)))
     except (UpstreamFailed, TimeoutError):
         return "unknown"
 
 
-async def _start_of(reply: UpstreamReply, writes: bool) -> bytes:
+async def _start_of(ctx: RequestContext, reply: UpstreamReply, writes: bool) -> bytes:
     """Enough to classify by, without holding up what is meant to arrive bit by bit."""
     if reply.status >= 300 or "Content-Length" in reply.headers:
-        return await reply.start(CLASSIFIED_BYTES)
+        # A write's outcome is recorded from this much, so that doesn't wait for memory.
+        return await reply.start(CLASSIFIED_BYTES, None if writes else ctx.reserve_reply_memory)
     if reply.media_type == "text/event-stream":
         return b""
     if writes:
@@ -122,6 +129,8 @@ async def _start_of(reply: UpstreamReply, writes: bool) -> bytes:
         async with asyncio.timeout(FEED_SECONDS):
             while len(start) <= CLASSIFIED_BYTES and not reply.ended:
                 start += await reply.chunk()
+                if len(start) > SMALL:
+                    await ctx.reserve_reply_memory(len(start))
     return bytes(start)
 
 

@@ -5,6 +5,7 @@ import logging
 import os
 import socket
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any, cast
 
@@ -21,14 +22,16 @@ from proxy.listening.connection import drain
 from proxy.listening.responses import PROBES, probe
 from proxy.server.connection import AgentConnection
 from proxy.server.headers import VIA, add_upstream_headers, request_headers
-from proxy.server.memory_budget import MemoryBudget
+from proxy.server.memory_budget import REQUEST_BYTES, SMALL, TRIM_SECONDS, MemoryBudget, MemoryClaim
 from proxy.server.otel_settings import open_spans
 from proxy.server.paths import address_of
 from proxy.server.refusals import refusal_for, render
 from proxy.server.request_context import RequestContext
 from proxy.server.request_log import log_request
+from proxy.server.stalls import CHECK_SECONDS, MAX_STALL_SECONDS
 from proxy.server.tenants import Tenants
 from proxy.server.upstream import Target, UpstreamClient
+from proxy.server.writing import write_whole
 from proxy.wire.http import secrets_in
 
 BACKLOG = 2048
@@ -69,6 +72,8 @@ class Listener:
     async def start(self, sock: socket.socket) -> None:
         loop, connection = asyncio.get_running_loop(), partial(AgentConnection, self._server)
         self._accepting = await loop.create_server(connection, sock=sock, backlog=BACKLOG)
+        self._guard.tasks.every(CHECK_SECONDS, self._cut_off_stalled)
+        self._guard.tasks.every(TRIM_SECONDS, self._memory.trim)
 
     async def stop(self, seconds: float) -> None:
         """Take no more requests, end the holds, and give the rest `seconds` to finish."""
@@ -80,16 +85,41 @@ class Listener:
         if self._spans:
             await self._spans.close()
 
+    async def _cut_off_stalled(self) -> None:
+        now = asyncio.get_running_loop().time()
+        for connection in self._server.connections:
+            cast(AgentConnection, connection).cut_off_if_stalled(now)
+
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         task = cast("asyncio.Task[Any]", asyncio.current_task())
         self._busy.add(task)
+        memory = MemoryClaim(self._memory, self._guard.policy.limits.buffered_bytes)
+        try:
+            response = await self._answer(request, memory)
+            body = response.body if isinstance(response, web.Response) else None
+            if isinstance(body, bytes) and len(body) > SMALL:  # it counts until it is written
+                memory.end_parsing()
+                memory.resize(REQUEST_BYTES, len(body))
+                with suppress(ConnectionError):
+                    await write_whole(request, cast(web.Response, response))
+            return response
+        finally:
+            self._busy.discard(task)
+            memory.release()
+
+    async def _answer(self, request: web.BaseRequest, memory: MemoryClaim) -> web.StreamResponse:
         ctx = refusal = None
+        if progress := cast(AgentConnection, request.protocol).progress:
+            progress.follow(request.writer)
         end_spans = self._spans.begin() if self._spans else None
         try:
             raw_path, _, query = request.raw_path.partition("#")[0].partition("?")
             if raw_path in PROBES:
                 return await probe(self._guard, raw_path, draining=self._draining.done())
-            ctx = self._admit(request, raw_path, query)
+            ctx = self._admit(request, raw_path, query, memory)
+            if progress and ctx.upstream:
+                progress.seconds = min(ctx.upstream.silence, MAX_STALL_SECONDS)
+            memory.take(REQUEST_BYTES)
             check_named(ctx.policy, ctx.caller, ctx.upstream.name if ctx.upstream else None)
             if ctx.upstream is None:
                 response = await _handler("agent_api")(ctx)
@@ -98,20 +128,18 @@ class Listener:
             else:
                 response = await _handler(ctx.upstream.upstream.kind)(ctx)
         except Exception as error:
-            refusal = refusal_for(error)
-            left = isinstance(error, ConnectionError) and ctx is not None and ctx.gone
-            if refusal.kind == "internal-error" and not left:
-                log.exception("A request failed")
-            target = ctx and ctx.upstream
-            is_model = bool(target and target.upstream.kind == "model")
-            response = render(refusal, model=is_model, aws="amz-sdk-request" in request.headers)
+            if isinstance(error, ConnectionError) and ctx and ctx.gone:
+                response = web.Response(status=499)  # for the log alone: the agent has left
+            else:
+                refusal = refusal_for(error)
+                if refusal.kind == "internal-error":
+                    log.exception("A request failed")
+                target = ctx and ctx.upstream
+                is_model = bool(target and target.upstream.kind == "model")
+                response = render(refusal, model=is_model, aws="amz-sdk-request" in request.headers)
             if request.writer.output_size and request.transport:
                 request.transport.close()  # a reply that just ended would pass for a whole one
             error.__traceback__ = None  # or a cycle through this frame would keep the body
-        finally:
-            self._busy.discard(task)
-            if ctx and ctx.taken:
-                self._memory.taken -= ctx.taken
         # A client that was refused before its body may or may not go on to send it.
         if self._draining.done() or not request.content.is_eof():
             response.force_close()
@@ -120,7 +148,9 @@ class Listener:
             end_spans(ctx, response, refusal)
         return response
 
-    def _admit(self, request: web.BaseRequest, raw_path: str, query: str) -> RequestContext:
+    def _admit(
+        self, request: web.BaseRequest, raw_path: str, query: str, memory: MemoryClaim
+    ) -> RequestContext:
         if self._state.policy is not self._guard.policy:
             self._state = _PolicyState(self._guard.policy)
         state, given = self._state, request.headers
@@ -143,7 +173,7 @@ class Listener:
             state.policy,
             caller,
             self._client,
-            self._memory,
+            memory,
             target,
             address.path,
             address.raw_path,

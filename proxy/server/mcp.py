@@ -21,7 +21,7 @@ from proxy.server.request_context import RequestContext, when_done
 from proxy.server.uploads import INLINE_BYTES, Upload
 from proxy.server.upstream import UpstreamFailed, UpstreamReply
 from proxy.wire import mcp
-from proxy.wire.codings import decode, decode_start
+from proxy.wire.codings import decode_start
 from proxy.wire.json_access import dump
 
 
@@ -127,7 +127,8 @@ class _PostHandler:
             if _is_stream(reply):
                 return await EventRelay(ctx, reply, exchange).run(result.start)
             limit = ctx.policy.limits.body_bytes
-            body = result.start + await reply.start(limit - len(result.start))
+            rest = limit - len(result.start)
+            body = result.start + await reply.start(rest, self._reserve_memory)
             if len(body) > limit:
                 cause = TooLarge(f"The body is over the limit of {limit:,} bytes.")
                 raise UnreadableReply(ctx, cause)
@@ -160,13 +161,15 @@ class _PostHandler:
         return await self._deliver(response, whole=not exchange.answers)
 
     async def _parse(self, body: bytes, coding: str) -> Any:
-        limit = self._ctx.policy.limits.decompressed_bytes
         try:
             if coding:
-                body = await asyncio.to_thread(decode, body, coding, limit)
+                body = await self._ctx.decode_reply(body, coding, self._reserve_memory)
             return self._exchange.read(body)
         except BadInput as error:
             raise UnreadableReply(self._ctx, error) from None
+
+    async def _reserve_memory(self, size: int) -> None:
+        await self._exchange.reserve_memory(self._ctx, size)
 
     async def _route_by_http(self, reply: UpstreamReply, body: bytes) -> None:
         """The request failed as a whole, so the reply speaks for each of its calls."""

@@ -8,7 +8,7 @@ from typing import Any
 from proxy.core.errors import BadInput, TooLarge
 from proxy.core.json import parse_exact
 from proxy.core.problems import Refusal
-from proxy.server.mcp_calls import McpCallHandler
+from proxy.server.mcp_calls import MAX_KEPT_BYTES, McpCallHandler
 from proxy.server.mcp_replies import fields_of, refused, refused_other
 from proxy.server.refusals import refusal_for
 from proxy.server.request_context import RequestContext
@@ -72,6 +72,16 @@ class McpExchange:
         if late := call.late_answer():
             self.answers.append(late)
         return late is None
+
+    async def reserve_memory(self, ctx: RequestContext, size: int) -> None:
+        """For an answer that `ctx` reads. A write's is never given up, and waits only if it is
+        too large to keep for a repeat."""
+        if not self.awaits_write:
+            await ctx.reserve_reply_memory(size)
+        elif size > MAX_KEPT_BYTES:
+            await ctx.reserve_reply_memory(size, outlast=True)
+        else:
+            ctx.count_reply(size)
 
     def read(self, data: bytes) -> Any:
         """None if it is not JSON. Raises TooLarge if a call's answer may be nested too deep."""

@@ -11,6 +11,7 @@ from proxy.core.errors import BadInput
 from proxy.server.delivery import deliver
 from proxy.server.mcp_calls import McpCallHandler
 from proxy.server.mcp_exchange import McpExchange, UnreadableReply
+from proxy.server.memory_budget import SMALL
 from proxy.server.request_context import RequestContext
 from proxy.server.upstream import UpstreamFailed, UpstreamReply
 from proxy.wire import mcp
@@ -65,13 +66,21 @@ class EventRelay:
             await self._send(b"".join(sse.encode(one, "message") for one in own), replayed)
         try:
             decoder = Decoder(reply.coding, sys.maxsize)  # it is each event that has a limit
+            unpassed = 0
             with suppress(TimeoutError):
                 async with asyncio.timeout(FIRST_EVENT_SECONDS):
                     chunk = chunk or await reply.chunk()
             while True:
                 for piece in decoder.pieces(chunk) if chunk else ():
+                    unpassed += len(piece)
+                    if unpassed > SMALL:
+                        await exchange.reserve_memory(self._ctx, unpassed)
                     for event in self._splitter.events(piece):
                         await self._pass(event)
+                        unpassed -= len(event.raw)
+                        del event  # or it would stay until the next one
+                    if self._ctx.memory.reply:
+                        self._ctx.count_reply(unpassed + len(self._held[0]))
                 is_last = reply.ended and not (exchange.unanswered or self._splitter.rest())
                 await self._send(b"", [], ends=is_last and bool(self._held[1]))
                 self._stop_if_unwanted()
@@ -81,6 +90,8 @@ class EventRelay:
                 await self._pass_last(self._splitter.last_event())
         except UpstreamFailed as failure:
             return failure
+        except ConnectionError:  # the agent left while an event waited for memory
+            return UpstreamFailed(self._ctx.target.name, "http_response_incomplete")
         except BadInput as error:
             return UnreadableReply(self._ctx, error)
         return None

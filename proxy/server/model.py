@@ -11,12 +11,13 @@ from urllib.parse import parse_qsl
 from aiohttp import web
 
 from proxy.core.allow import is_allowed_unverified
-from proxy.core.conversation import ModelRequest
+from proxy.core.conversation import ModelRequest, Usage
 from proxy.core.errors import BadInput
 from proxy.core.json import parse
 from proxy.core.model.call import ModelCall
 from proxy.core.redaction import excerpt
 from proxy.guard import ModelReservation, queries
+from proxy.server.memory_budget import SMALL
 from proxy.server.model_call import ModelCallHandler
 from proxy.server.model_failures import (
     answer_error,
@@ -31,7 +32,6 @@ from proxy.server.request_context import RequestContext
 from proxy.server.upstream import UpstreamFailed, UpstreamReply
 from proxy.store.protocol import StoreUnavailable
 from proxy.wire import metered
-from proxy.wire.codings import decode
 from proxy.wire.model_names import models_named
 from proxy.wire.registry import Endpoint, endpoint_of
 
@@ -54,9 +54,8 @@ async def handle_model(ctx: RequestContext) -> web.StreamResponse:
     if endpoint.kind == "fetch":
         request = format.fetch_request(ctx.path, query)
     else:
-        request = await ctx.guard.request_cache.read(
-            format, ctx.path, query, body, ctx.reserve_parse_memory
-        )
+        reserve = partial(_reserve_parse_memory, ctx)
+        request = await ctx.guard.request_cache.read(format, ctx.path, query, body, reserve)
     call = ModelCall(
         request,
         ctx.target.name,
@@ -73,6 +72,14 @@ async def handle_model(ctx: RequestContext) -> web.StreamResponse:
         call.models = [request.model, *models_named(ctx.path, ctx.query, request.document)]
     reservation = ctx.guard.reserve_model(ctx.caller, call, format)
     return await ModelCallHandler(ctx, format, reservation).answer()
+
+
+async def _reserve_parse_memory(ctx: RequestContext, data: bytes) -> None:
+    if len(data) > SMALL:
+        await ctx.memory.begin_parsing()  # until it is admitted
+        if ctx.gone:
+            raise ConnectionResetError
+    await ctx.reserve_parse_memory(data)
 
 
 async def _pass_harmless(ctx: RequestContext, listed: str | None) -> web.StreamResponse:
@@ -92,11 +99,16 @@ async def _pass_harmless(ctx: RequestContext, listed: str | None) -> web.StreamR
 
     async def upload() -> AsyncIterator[bytes]:
         while chunk := await ctx.chunk():
+            if ctx.target.upstream.sign:  # which reads it whole
+                ctx.memory.take(len(chunk))
             yield chunk
 
     length = ctx.request.headers.get("Content-Length")
     body = await ctx.body() if ctx.request.content.is_eof() else upload()
     with await ctx.send(body, {"Content-Length": length}) as reply:
+        del body
+        ctx.forget_body()
+        await reply.read_head()
         if reply.status >= 300:
             return await answer_error(ctx, None, reservation, reply, recorded=False)
         return await ctx.relay(reply, reservation.headers("ok"))
@@ -108,13 +120,9 @@ async def _pass_metered(ctx: RequestContext, *, is_unjudged: bool) -> web.Stream
             what = f"{excerpt(ctx.method, 20)} {excerpt(ctx.path or '/', 200)}"
             raise unjudged(ctx, f"{what} may generate tool calls that Mayday can't read.")
 
-    kind, body = ctx.headers.get("Content-Type", ""), await ctx.body()
-    content = await ctx.content() if "json" in kind else b""
-    await ctx.reserve_parse_memory(content)
-    readable = body if kind.lower().startswith("multipart/") else content
-    model, estimate = await asyncio.to_thread(metered.read_request, ctx.path, kind, readable)
+    model, estimate = await _read_metered(ctx)
     request = ModelRequest(document=None, model=model)
-    call = ModelCall(request, ctx.target.name, "metered", content, max_usage=estimate)
+    call = ModelCall(request, ctx.target.name, "metered", max_usage=estimate)
     # A moderation is free, and a path that Mayday doesn't know may run no model at all.
     is_billed = bool(model) if is_unjudged else not ctx.path.rstrip("/").endswith("/moderations")
     call.models = await read_models(ctx, runs_model=True)
@@ -126,17 +134,33 @@ async def _pass_metered(ctx: RequestContext, *, is_unjudged: bool) -> web.Stream
     async with reservation:
         await reservation.admit()
         check(reservation)
+        if ctx.gone:
+            raise ConnectionResetError
         if is_billed:
             reservation.sending()
         try:
-            with await ctx.send(body) as reply:
+            with await ctx.send(await ctx.body()) as reply, ctx.on_hang_up(reply.close):
+                ctx.forget_body()
+                await reply.read_head()
                 if reply.status >= 300:
+                    reservation.charge(Usage())
                     return await answer_error(ctx, None, reservation, reply)
                 if is_billed:
                     reservation.charge(estimate)  # unless the reply says what it used
                 return await _relay_metered(ctx, reservation, reply)
         except UpstreamFailed as failure:
+            if ctx.gone:
+                reservation.abandon(was_sent=failure.may_have_left)
+                raise ConnectionResetError from None
             raise await no_reply(reservation, failure) from None
+
+
+async def _read_metered(ctx: RequestContext) -> tuple[str, Usage]:
+    kind, body = ctx.headers.get("Content-Type", ""), await ctx.body()
+    content = await ctx.content() if "json" in kind else b""
+    await ctx.reserve_parse_memory(content)
+    readable = body if kind.lower().startswith("multipart/") else content
+    return await asyncio.to_thread(metered.read_request, ctx.path, kind, readable)
 
 
 async def _relay_metered(
@@ -150,13 +174,13 @@ async def _relay_metered(
             await reservation.record_usage(usage, model if type(model) is str else "")
 
     if reply.media_type == "application/json":
-        start = await reply.start(limits.body_bytes)
+        reserve = ctx.reserve_reply_memory
+        start = await reply.start(limits.body_bytes, reserve)
         with suppress(BadInput):
-            await charge(
-                await asyncio.to_thread(
-                    lambda: parse(decode(start, reply.coding, limits.decompressed_bytes))
-                )
+            content = (
+                await ctx.decode_reply(start, reply.coding, reserve) if reply.coding else start
             )
+            await charge(await asyncio.to_thread(parse, content))
         return await ctx.relay(reply, headers, start)
     if ctx.method == "GET":  # a file, such as a batch's output
         return await ctx.relay(reply, headers)

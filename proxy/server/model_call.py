@@ -5,12 +5,12 @@ words for the model, the model is asked again, and the same response ends with i
 """
 
 import asyncio
-from contextlib import ExitStack
+from contextlib import nullcontext
 from functools import partial
 
 from aiohttp import web
 
-from proxy.core.conversation import HistoryRepair, ModelReply, RecordedReply
+from proxy.core.conversation import HistoryRepair, ModelReply, RecordedReply, Usage
 from proxy.core.errors import BadInput, TooLarge
 from proxy.core.model.call import MAX_CORRECTIONS, Correction
 from proxy.core.model.reply_triggers import SentBack
@@ -29,7 +29,6 @@ from proxy.server.refusals import refusal_for
 from proxy.server.request_context import RequestContext
 from proxy.server.upstream import UpstreamFailed, UpstreamReply
 from proxy.store.protocol import StoreUnavailable
-from proxy.wire.codings import decode
 from proxy.wire.format import Format
 from proxy.wire.json_access import dump
 from proxy.wire.recording import ReplyRecording
@@ -73,8 +72,9 @@ class ModelCallHandler:
     async def _round(self) -> web.StreamResponse | None:
         """None if the model is to be asked again."""
         reservation = self._reservation
-        await once_allowed(self._ctx, reservation, self._client, reservation.admit)
+        await once_allowed(self._ctx, reservation, self._client, self._admit)
         if kept := reservation.admitted.kept:
+            self._ctx.count_reply(len(kept.recording.body))
             recording = ReplyRecording(self._format, self._request, kept.recording)
             await reservation.record_reply(recording.reply(), recording)
             if kept.is_due:
@@ -82,14 +82,47 @@ class ModelCallHandler:
             self._next_round(recording, NOT_RUN)
             return None
         try:
-            with await self._send() as reply:
-                return await self._relay(reply)
+            return await self._ask_model()
+        except ConnectionError:
+            reservation.abandon(was_sent=True)
+            raise
         except UpstreamFailed as failure:
             if self._ctx.gone:
+                reservation.abandon(was_sent=failure.may_have_left)
                 raise ConnectionResetError from None
             raise await failures.no_reply(reservation, failure) from None
 
-    async def _send(self) -> UpstreamReply:
+    async def _admit(self) -> None:
+        ctx, call = self._ctx, self._reservation.call
+        try:
+            await self._reservation.admit()
+        finally:
+            ctx.memory.end_parsing()
+            if self._request.full_body:
+                older = call.abridged.size if call.abridged else len(call.body)
+            else:
+                older = 0
+            edited = 2 * len(call.body) if call.history else 0  # parsed again, and written out
+            ctx.keep_only(call.body, ctx.parsed_bytes + older + edited)
+
+    async def _ask_model(self) -> web.StreamResponse:
+        ctx, request, body = self._ctx, self._request, self._changed_body()
+        # What the provider keeps under an id or in a conversation must be seen, to be recorded.
+        outlasts = not request.stream and (request.background or request.in_conversation)
+        asks_for_usage, was_rejected = bool(request.document), False
+        while True:
+            reply = await self._send(self._asking_for_usage(body) if asks_for_usage else body)
+            with reply, nullcontext() if outlasts else ctx.on_hang_up(reply.close):
+                await self._read_head(reply)
+                if request.usage_added and await usage_option.is_rejection(reply):
+                    request.usage_added, asks_for_usage, was_rejected = False, False, True
+                    continue
+                if was_rejected and reply.status < 300:
+                    model = self._reservation.call.model or request.model
+                    usage_option.remember_rejection(ctx.target, model)
+                return await self._relay(reply)
+
+    def _changed_body(self) -> bytes:
         ctx, reservation, format, request = (
             self._ctx,
             self._reservation,
@@ -106,29 +139,24 @@ class ModelCallHandler:
                 body = format.with_model(request, body, model)
                 ctx.raw_path = format.path_with_model(ctx.raw_path, model)
             body = format.with_repair(request, body, self._repair)
-        reply = await self._send_body(self._asking_for_usage(body) if request.document else body)
-        if not (request.usage_added and reply.status >= 400):
-            return reply
-        with ExitStack() as closing:
-            closing.enter_context(reply)
-            if not await usage_option.is_rejection(reply):
-                closing.pop_all()
-                return reply
-        request.usage_added = False
-        reply = await self._send_body(body)
-        if reply.status < 300:
-            usage_option.remember_rejection(ctx.target, reservation.call.model or request.model)
-        return reply
+        return body
 
-    async def _send_body(self, body: bytes) -> UpstreamReply:
-        ctx, reservation = self._ctx, self._reservation
+    async def _send(self, body: bytes) -> UpstreamReply:
+        ctx, reservation, client = self._ctx, self._reservation, self._client
+        if ctx.gone:
+            raise ConnectionResetError
         reservation.sending()
         if body is reservation.call.body:
             sending = ctx.send(await ctx.body())
         else:
             sending = ctx.send(body, {"Content-Encoding": None})
-        client = self._client
         return await (client.keep_alive_during(sending) if client and client.begun else sending)
+
+    async def _read_head(self, reply: UpstreamReply) -> None:
+        client, reading = self._client, reply.read_head()
+        await (client.keep_alive_during(reading) if client and client.begun else reading)
+        if reply.status >= 300:
+            self._reservation.charge(Usage())
 
     def _asking_for_usage(self, body: bytes) -> bytes:
         model = self._reservation.call.model or self._request.model
@@ -163,12 +191,14 @@ class ModelCallHandler:
 
     async def _relay_unstreamed(self, reply: UpstreamReply) -> web.StreamResponse:
         ctx, reservation, limits = self._ctx, self._reservation, self._ctx.policy.limits
-        body = await reply.start(limits.withheld_bytes)
+        reserve = ctx.reserve_reply_memory
+        body = await reply.start(limits.withheld_bytes, reserve)
         try:
             if len(body) > limits.withheld_bytes:
                 most = f"{limits.withheld_bytes:,} bytes (limits.withheld_bytes)"
                 raise TooLarge(f"The model's reply is over the limit of {most}.")
-            content = decode(body, reply.coding, limits.decompressed_bytes)
+            content = await ctx.decode_reply(body, reply.coding, reserve) if reply.coding else body
+            ctx.count_reply(len(content))
             recording = ReplyRecording(self._format, self._request, RecordedReply(content, False))
             await reservation.record_reply(model_reply := recording.reply(), recording)
         except BadInput:
@@ -198,10 +228,10 @@ class ModelCallHandler:
         # The client's stream may have the start of an earlier round's reply.
         buffer = client.new_buffer() if reservation.call.round else client.buffer
         try:
-            with ctx.on_hang_up(reply.close):
-                # In a task of its own, so that a chunk doesn't resume every caller above this one.
-                pumping = client.pump(reply, buffer, lenient=self._may_be_unjudged())
-                was_read = await asyncio.create_task(pumping)
+            # In a task of its own, so that a chunk doesn't resume every caller above this one.
+            was_read = await asyncio.create_task(
+                client.pump(reply, buffer, lenient=self._may_be_unjudged())
+            )
             if reservation.call.was_cut_off:
                 reply.close()
             read = buffer.reader.reply if reservation.call.was_cut_off else buffer.end

@@ -11,7 +11,8 @@ from proxy.core.errors import BadInput
 from proxy.core.routes import Route
 from proxy.core.triggers.repetition import repeated_passage
 from proxy.guard import ModelReservation
-from proxy.server.request_context import RequestContext
+from proxy.server.memory_budget import SMALL
+from proxy.server.request_context import RequestContext, Value
 from proxy.server.upstream import UpstreamReply
 from proxy.wire.codings import Decoder
 from proxy.wire.format import Format
@@ -42,7 +43,7 @@ class ClientStream:
         limits, request = self._ctx.policy.limits, self.reservation.request
         return StreamBuffer(self._format, request, limits.event_bytes, limits.withheld_bytes)
 
-    async def keep_alive_during(self, work: Awaitable[UpstreamReply]) -> UpstreamReply:
+    async def keep_alive_during(self, work: Awaitable[Value]) -> Value:
         task, interval = (
             asyncio.ensure_future(work),
             self.reservation.rules.paused.keep_alive_seconds,
@@ -98,9 +99,20 @@ class ClientStream:
                 await (self._response or self).write(passed)
             if (received := received + len(chunk)) >= check_at:
                 check_at = received + max(_CHECK_BYTES, received // 8)  # each look reads it all
+                await self._reserve_memory(check_at, reader.buffering)
                 if self._only_repeats(buffer):
                     self.reservation.call.was_cut_off = True
                     return True
+
+    async def _reserve_memory(self, size: int, buffering: bool) -> None:
+        """For the stream up to `size`. What has been let through is kept only once."""
+        ctx, interval = self._ctx, self.reservation.rules.paused.keep_alive_seconds
+        size = size if buffering else size // 2
+        if size <= SMALL:
+            ctx.count_reply(size)
+            return
+        while not await ctx.reserve_reply_memory(size, timeout=interval):
+            await self.write(self.buffer.keep_alive())
 
     def _only_repeats(self, buffer: StreamBuffer) -> bool:
         rules, reader = self.reservation.rules, buffer.reader

@@ -6,19 +6,19 @@ a reset, and nothing was written after it       not read: a close with unread da
 a reset, and more was written after it          taken as read, since the rest may be the cause
 a close, before all of it was acknowledged      not read: the client had closed before it came
 a close, after all of it was acknowledged       read, or the close would have been a reset
+Mayday cuts off a client that has stalled       not read
 nothing for `WATCH_SECONDS`                     taken as read, once it is acknowledged
 """
 
 import asyncio
-import fcntl
 import socket
-import sys
-import termios
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
 from aiohttp import web
+
+from proxy.server.stalls import unacknowledged
 
 # A reset after this is likelier to be a load balancer's way to end an idle connection.
 WATCH_SECONDS = 10
@@ -48,6 +48,12 @@ class ReadReceipts:
         if self._timer:
             self._timer.cancel()
             self._timer = None
+
+    def cut_off(self) -> None:
+        """The client has stalled, and loses whatever it has yet to read."""
+        for _, if_unread in self._answers:
+            if_unread()
+        self.forget()
 
     def connection_lost(self, error: BaseException | None) -> None:
         """To be called while the socket is still open."""
@@ -98,10 +104,10 @@ class ReadReceipts:
     ) -> None:
         # A reset acknowledges nothing, so the count of unacknowledged bytes may be out of date.
         was_reset = isinstance(error, ConnectionResetError)
-        unacknowledged = _unacknowledged(sock) - 1  # Mayday's own FIN counts as a byte
+        untaken = unacknowledged(sock) - 1  # Mayday's own FIN counts as a byte
         for end, if_unread in answers:
             written_after = self.writer.output_size - end
-            is_unread = written_after == 0 if was_reset else unacknowledged > written_after
+            is_unread = written_after == 0 if was_reset else untaken > written_after
             if is_unread:
                 if_unread()
 
@@ -111,15 +117,7 @@ class ReadReceipts:
         self._timer = asyncio.get_running_loop().call_later(WATCH_SECONDS, self._expire)
 
     def _expire(self) -> None:
-        if _unacknowledged(self._socket):
+        if unacknowledged(self._socket):
             self._wait()
         else:
             self.forget()
-
-
-def _unacknowledged(sock: socket.socket) -> int:
-    try:
-        count = fcntl.ioctl(sock.fileno(), termios.TIOCOUTQ, bytes(4))
-    except OSError:  # only Linux answers this for a socket
-        return 0
-    return int.from_bytes(count, sys.byteorder)

@@ -15,11 +15,13 @@ from proxy.core.caller import Caller
 from proxy.core.errors import BadInput, TooLarge
 from proxy.core.json import count_values
 from proxy.guard import Guard
-from proxy.server.memory_budget import BYTES_PER_VALUE, LARGE, MemoryBudget
-from proxy.server.upstream import Target, UpstreamClient, UpstreamFailed, UpstreamReply
-from proxy.wire.codings import decode
+from proxy.server.memory_budget import BYTES_PER_VALUE, REQUEST_BYTES, SMALL, MemoryClaim
+from proxy.server.upstream import Reserve, Target, UpstreamClient, UpstreamFailed, UpstreamReply
+from proxy.wire.codings import Decoder, decode
 
 BODY_SILENCE_SECONDS = 60
+_MAX_INLINE_JOIN = 8 * 1024 * 1024
+_REPLY_COPIES = 3  # as it came, parsed, and one in passing
 
 Value = TypeVar("Value")
 
@@ -31,7 +33,7 @@ class RequestContext:
     policy: Policy
     caller: Caller
     client: UpstreamClient
-    memory: MemoryBudget
+    memory: MemoryClaim
     upstream: Target | None  # None under /mayday
     path: str  # decoded, below the upstream's url or /mayday: "" or "/…"
     raw_path: str
@@ -42,7 +44,7 @@ class RequestContext:
     draining: asyncio.Future[None]  # done once Mayday has been told to stop
     _body: bytes | None = None
     _continued: bool = False
-    taken: int = 0  # of the memory budget
+    parsed_bytes: int = 0  # the estimate for the JSON that was parsed last
 
     @property
     def method(self) -> str:
@@ -84,17 +86,27 @@ class RequestContext:
             limit = limit or self.policy.limits.body_bytes
             chunks, size, declared = [], 0, self.request.content_length or 0
             check_size(declared, limit)
-            if declared > LARGE:  # only what arrives is counted, or a silent sender could fill it
-                self.memory.check(declared, own=0, limit=self.policy.limits.buffered_bytes)
+            if declared > SMALL:  # only what arrives is counted, or a silent sender could fill it
+                self.memory.check(declared)
             while not self.request.content.at_eof():
                 chunks.append(await self.chunk())
                 size += len(chunks[-1])
                 check_size(size, limit)
-                if size > LARGE:
-                    self._take(size - self.taken)
+                self.memory.take(len(chunks[-1]))
             join = b"".join  # which lets other threads run while it copies
-            self._body = await asyncio.to_thread(join, chunks) if size > 8 * LARGE else join(chunks)
+            is_long = size > _MAX_INLINE_JOIN
+            self._body = await asyncio.to_thread(join, chunks) if is_long else join(chunks)
         return self._body
+
+    def forget_body(self) -> None:
+        """It has been sent, and the handler keeps nothing of it."""
+        self._body = b""
+        self.memory.resize(REQUEST_BYTES, self.memory.reply)
+
+    def keep_only(self, content: bytes, more: int) -> None:
+        """Of the request, the handler now has its `content` and `more` bytes besides."""
+        sent = 0 if content is self._body else len(self._body or b"")
+        self.memory.resize(REQUEST_BYTES + sent + len(content) + more, self.memory.reply)
 
     async def content(self, limit: int | None = None) -> bytes:
         """The whole body, decompressed."""
@@ -102,27 +114,59 @@ class RequestContext:
         if not (coding := self.coding):
             return body
         limit = limit or self.policy.limits.decompressed_bytes
-        async with self.memory.decompressing:  # how much it needs shows only afterwards
+        async with self.memory.budget.decompressing:  # how much it needs shows only afterwards
             content = await asyncio.to_thread(decode, body, coding, limit)
-            if len(content) > LARGE:
-                self._take(len(content))
+            self.memory.take(len(content))
         return content
 
     async def reserve_parse_memory(self, data: bytes) -> None:
         """Reserve memory for JSON that is about to be parsed."""
-        for values in count_values(data) if len(data) > LARGE else ():
-            self._take(BYTES_PER_VALUE * values)
+        size = len(data)
+        for values in count_values(data) if size > SMALL else ():
+            size += BYTES_PER_VALUE * values
             await asyncio.sleep(0)
+        self.memory.take(size)
+        self.parsed_bytes = size
 
-    def _take(self, size: int) -> None:
-        self.memory.check(size, own=self.taken, limit=self.policy.limits.buffered_bytes)
-        self.memory.taken += size
-        self.taken += size
+    async def reserve_reply_memory(
+        self, size: int, *, outlast: bool = False, timeout: float | None = None
+    ) -> bool:
+        """Wait for room to work on this much of a reply. False once the timeout has passed.
+
+        If the agent leaves, it raises a ConnectionError, unless the reply is to `outlast` it.
+        """
+        memory, size = self.memory, size * _REPLY_COPIES
+        if memory.try_reply(size):
+            return True
+        if await memory.wait_for_reply(size, None if outlast else self.hung_up, timeout):
+            return True
+        if self.hung_up.done() and not outlast:
+            raise ConnectionResetError
+        return False
+
+    def count_reply(self, size: int) -> None:
+        """As `reserve_reply_memory`, for a reply that is not to wait."""
+        self.memory.resize(self.memory.request, size * _REPLY_COPIES)
+
+    async def decode_reply(self, body: bytes, coding: str, reserve: Reserve) -> bytes:
+        """Piece by piece, since a small reply may stand for a large one."""
+        decoder = Decoder(coding, self.policy.limits.decompressed_bytes)
+        pieces, size = [], 0
+        for piece in decoder.pieces(body):
+            pieces.append(piece)
+            if (size := size + len(piece)) > SMALL:
+                await reserve(max(size, len(body)))
+                await asyncio.sleep(0)
+        decoder.finish()
+        return b"".join(pieces)
 
     async def send(
         self, body: bytes | AsyncIterable[bytes], changes: Mapping[str, str | None] | None = None
     ) -> UpstreamReply:
-        """Send the request on, once. `changes` sets header fields, or removes those with None."""
+        """Send the request on, once. `changes` sets header fields, or removes those with None.
+
+        The reply's `read_head` comes next.
+        """
         headers, target = self.headers, self.target
         if changes:
             headers = headers.copy()

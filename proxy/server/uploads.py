@@ -4,7 +4,6 @@ of the write's intent; what is too large to read waits in a file that has no nam
 import asyncio
 import os
 import tempfile
-from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import IO
@@ -35,6 +34,7 @@ class Upload:
         self._limit = limits.body_bytes if declares_fields(self._type) else limits.upload_bytes
         self._data = b""
         self._decoder: Decoder | None = None
+        self._unpacked = 0
         self._file: IO[bytes] | None = None
 
     @classmethod
@@ -55,10 +55,12 @@ class Upload:
             self._data = data
             if len(data) <= INLINE_BYTES and not coding:
                 return read_body(data, self._type, coding)
+            self._ctx.memory.take(min(self._unpacked or len(data), READABLE_BYTES))  # its fields
             return await asyncio.to_thread(read_body, data, self._type, coding)
         start, hashed = data[:1024], BodyDigest(self._type)
         while data:
             await asyncio.to_thread(self._keep, data, hashed)
+            self._ctx.keep_only(b"", 2 * _PIECE)  # one is written or sent, and the next is read
             data = await self._next(_PIECE)
         return large_body(hashed, start, self._type, coding)
 
@@ -76,6 +78,8 @@ class Upload:
             chunks.append(chunk)
             self.size += len(chunk)
             check_size(self.size, self._limit)
+            if self._file is None:
+                self._ctx.memory.take(len(chunk))
         data = b"".join(chunks)
         if self._decoder:
             await asyncio.to_thread(self._check_unpacked, self._decoder, data)
@@ -83,7 +87,7 @@ class Upload:
 
     def _check_unpacked(self, decoder: Decoder, data: bytes) -> None:
         try:
-            deque(decoder.pieces(data), maxlen=0)
+            self._unpacked += sum(map(len, decoder.pieces(data)))
         except TooLarge:
             raise
         except BadInput:

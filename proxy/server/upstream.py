@@ -7,8 +7,8 @@ this takes 96 (aiohttp 3.14). tests/gateway/test_aiohttp.py checks what it relie
 
 import asyncio
 import errno
-from collections.abc import AsyncIterable, Mapping
-from typing import Self
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
+from typing import NoReturn, Self
 from urllib.parse import unquote
 
 import aiohttp
@@ -24,6 +24,7 @@ from proxy.config.policy import AwsSigning, Upstream
 from proxy.config.vendors import contract_for
 from proxy.config.web_proxy import web_proxy_for
 from proxy.server.headers import reply_headers
+from proxy.server.memory_budget import SMALL
 from proxy.signing import SigningFailed, signature_headers
 
 CONNECT_SECONDS = 10
@@ -62,6 +63,7 @@ _MAYBE_SENT = {
 }
 
 Body = bytes | AsyncIterable[bytes]
+Reserve = Callable[[int], Awaitable[object]]  # memory for a reply of this size
 
 
 class UpstreamFailed(Exception):
@@ -133,6 +135,7 @@ class UpstreamReply:
         self._ahead = b""
         self._upload: asyncio.Task[None] | None = None
         self._is_reusable = False
+        self._is_large = True  # the request
         self._progress = 0  # pieces sent and received
         self._is_awaited = True  # time that a slow agent takes is not the upstream's silence
         self._loop = asyncio.get_running_loop()
@@ -172,16 +175,18 @@ class UpstreamReply:
         finally:
             self._is_awaited = False
 
-    async def start(self, limit: int) -> bytes:
+    async def start(self, limit: int, reserve: Reserve | None = None) -> bytes:
         """The body until it ends or has passed `limit`; `ended` says which."""
         chunks, size = [], 0
         while size <= limit and not self.ended:
             chunks.append(await self.chunk())
             size += len(chunks[-1])
+            if size > SMALL and reserve:
+                await reserve(size)
         return b"".join(chunks)
 
     def close(self) -> None:
-        """Stop the upstream's work. A `chunk` that is waiting raises UpstreamFailed."""
+        """Stop the upstream's work. A `read_head` or `chunk` that waits raises UpstreamFailed."""
         if self._connection.protocol is not None:
             self._content.set_exception(ConnectionAbortedError())
             self._is_reusable = False
@@ -194,7 +199,6 @@ class UpstreamReply:
         self.close()
 
     async def send_request(self, line: str, fields: CIMultiDict[str], body: Body) -> None:
-        """Send the request, and wait for the head of the answer."""
         protocol = self._protocol
         protocol.set_response_params(
             skip_payload=line.startswith("HEAD "),
@@ -206,25 +210,39 @@ class UpstreamReply:
         writer = StreamWriter(protocol, self._loop)
         await writer.write_headers(line, fields)
         if isinstance(body, bytes):
-            if is_large := len(body) > _WORTH_COPYING:
+            self._is_large = len(body) > _WORTH_COPYING
+            if self._is_large:
                 writer.send_headers()
             # In one write, so that the loop reads an early refusal before it meets a reset.
             await writer.write(body, drain=False)
         else:
-            is_large = True
             writer.chunked = hdrs.TRANSFER_ENCODING in fields
             self._upload = asyncio.create_task(self._send_pieces(writer, body))
-        head, content = await protocol.read()
-        while 100 <= head.code < 200 and head.code != 101:
-            self._progress += 1
-            head, content = await protocol.read()
+
+    async def read_head(self) -> None:
+        try:
+            head, content = await self._protocol.read()
+            while 100 <= head.code < 200 and head.code != 101:
+                self._progress += 1
+                head, content = await self._protocol.read()
+        except BaseException as error:
+            self.fail(error)
         self.status, self.reason, self._content = head.code, head.reason, content
         self.headers = reply_headers(head.headers)
         self.coding = ",".join(head.headers.getall(hdrs.CONTENT_ENCODING, ()))
         self._is_awaited = False
         # A refusal may have come before the body was out, which TLS's buffers would hide.
-        self._is_reusable = head.code < 300 or not is_large
+        self._is_reusable = head.code < 300 or not self._is_large
         content.on_eof(self._end)
+
+    def fail(self, error: BaseException) -> NoReturn:
+        """End an exchange that got no answer."""
+        self.close()
+        for kind, token in _UNANSWERED:
+            if isinstance(error, kind):
+                error.__traceback__ = None  # the protocol keeps it, and it would keep this reply
+                raise UpstreamFailed(self._target.name, token) from None
+        raise error
 
     async def _send_pieces(self, writer: StreamWriter, pieces: AsyncIterable[bytes]) -> None:
         try:
@@ -277,6 +295,7 @@ class UpstreamClient:
     async def send(
         self, target: Target, method: str, location: str, headers: CIMultiDict[str], body: Body
     ) -> UpstreamReply:
+        """Its `read_head` comes next. That is a step of its own, so that `body` can be freed."""
         fields = CIMultiDict({} if hdrs.HOST in headers else {hdrs.HOST: target.host})
         fields.extend(headers)
         if sign := target.upstream.sign:
@@ -293,11 +312,7 @@ class UpstreamClient:
         try:
             await reply.send_request(f"{method} {location} HTTP/1.1", fields, body)
         except BaseException as error:
-            reply.close()
-            for kind, token in _UNANSWERED:
-                if isinstance(error, kind):
-                    raise UpstreamFailed(target.name, token) from None
-            raise
+            reply.fail(error)
         return reply
 
     async def close(self) -> None:

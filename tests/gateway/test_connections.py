@@ -101,7 +101,7 @@ async def test_an_answer_may_take_longer_than_the_timeout_while_it_moves(mayday,
     assert (await m.get("/crm/a")).body == b"." * 40
 
 
-async def test_a_slow_agent_is_not_a_silent_upstream(mayday, raw_upstream):
+async def test_a_slow_agent_is_neither_stalled_nor_a_silent_upstream(mayday, raw_upstream):
     size = 60_000_000
 
     async def flood(head, reader, writer):
@@ -109,8 +109,10 @@ async def test_a_slow_agent_is_not_a_silent_upstream(mayday, raw_upstream):
 
     m = await mayday(AT, url=await raw_upstream(flood), timeout=1)
     async with m.http.get(f"{m.url}/crm/export") as response:
-        await asyncio.sleep(2)
-        assert len(await response.read()) == size
+        for _ in range(25):  # too little for the kernel to take more from Mayday
+            await response.content.readexactly(40_000)
+            await asyncio.sleep(0.1)
+        assert len(await response.read()) == size - 25 * 40_000
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@ import resource
 import pytest
 
 from tests.faults.reserved import nothing_stays_reserved
+from tests.gateway.conftest import raw_upstream  # noqa: F401
 from tests.support.needs import require
 
 MEMORY = 512 * 1024 * 1024

@@ -10,6 +10,7 @@ from proxy.core import keys
 from proxy.core.budgets import Amount
 from proxy.core.conversation import HistoryPlaces, ModelReply, ModelRequest, RecordedReply, Usage
 from proxy.core.hashing import digest
+from proxy.core.model.abridged_history import Abridged
 from proxy.core.problems import Refusal
 
 MAX_CORRECTIONS = 3  # in one response
@@ -44,6 +45,7 @@ class ModelCall:
     max_usage: Usage = field(default_factory=Usage)
     max_amounts: dict[str, Amount] = field(default_factory=dict)  # what that comes to, by model
     model: str | None = None  # to ask in place of the request's
+    abridged: Abridged | None = None  # once it is admitted, its history may lack older turns
     is_reserved: bool = False
     is_held: bool = False
     was_cut_off: bool = False  # Mayday ended its stream, which only repeated itself
