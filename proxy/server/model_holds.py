@@ -25,6 +25,7 @@ async def once_allowed(
         except Refusal as refusal:
             if not reservation.can_hold(refusal):
                 raise
+            refusal.__traceback__ = None  # its frames hold all the records that the rule read
             began = began or asyncio.get_running_loop().time()
             if not await _hold(ctx, reservation, client, refusal, began + reservation.hold_seconds):
                 raise
