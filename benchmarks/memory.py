@@ -69,6 +69,9 @@ class Upstream:
         self._event = b"data: %b\n\n" % self._result
         self._packed = gzip.compress(self._whole, 1)
 
+    def least_bytes(self, name: str) -> int:
+        return len(self._packed) if name == "model-gzip" else REPLY_BYTES
+
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         start = await request.content.readany()
         await request.release()
@@ -164,27 +167,41 @@ async def crowd(bench: Bench, upstream: Upstream, calls: int, stream: bool) -> l
     return [ends["served"], ends["too-early"], *sizes, f"{slowest:.1f}"]
 
 
-async def unread(bench: Bench, name: str, clients: int) -> int:
-    """The peak, once it has stopped growing. Each client sends its request and reads nothing."""
+async def unread(bench: Bench, upstream: Upstream, name: str, clients: int) -> int:
+    """No client reads until the peak has stopped growing. Then each must get its whole reply."""
     target = await bench.mayday()
     await _small_call(bench, target)
     method, path, document = UNREAD[name]
-    with ExitStack() as sockets:
+    with ExitStack() as stack:
+        sockets = []
         for number in range(clients):
             if document and "params" in document:  # or the writes would be one and the same
                 document["params"]["arguments"] = {"number": number}
             body = orjson.dumps(document) if document else b""
             head = f"{method} /r/job-{number}{path} HTTP/1.1\r\nHost: localhost\r\n"
+            head += "Connection: close\r\n"
             head += f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
             address = ("127.0.0.1", URL(target.urls[0]).port)
-            sockets.enter_context(socket.create_connection(address)).sendall(head.encode() + body)
+            sockets.append(stack.enter_context(socket.create_connection(address)))
+            sockets[-1].sendall(head.encode() + body)
         before = 0
         while before < (peak := _megabytes(target, "VmHWM")):
             before = peak
             await asyncio.sleep(_STEADY_SECONDS)
         await _small_call(bench, target)
+        if min(await asyncio.gather(*map(_read_all, sockets))) < upstream.least_bytes(name):
+            raise Failed("A reply was not whole.")
+    peak = _megabytes(target, "VmHWM")
     target.stop()
     return peak
+
+
+async def _read_all(client: socket.socket) -> int:
+    client.setblocking(False)
+    size = 0
+    while piece := await asyncio.get_running_loop().sock_recv(client, 2**18):
+        size += len(piece)
+    return size
 
 
 async def main(options: argparse.Namespace) -> None:
@@ -202,7 +219,7 @@ async def main(options: argparse.Namespace) -> None:
         head = [f"{options.calls} calls of 800 KB", "Served", "`too-early`"]
         _print([*head, "Idle MB", "Peak MB", "MB afterwards", "Slowest small call, s"], rows)
         rows = [
-            [name, *[await unread(bench, name, clients) for clients in options.replies]]
+            [name, *[await unread(bench, upstream, name, clients) for clients in options.replies]]
             for name in UNREAD
             if name in options.only
         ]

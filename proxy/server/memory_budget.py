@@ -19,7 +19,6 @@ SPARE_PLACES = 500
 TRIM_SECONDS = 2
 _WORTH_TRIMMING = 64 * 1024 * 1024
 _COPIES = 2  # `limits.buffered_bytes` is of bodies, which are in memory as bytes and parsed
-_REPLY_MARGIN = 8  # replies may pass the limit by an eighth, so requests can't keep them waiting
 _PARSED_AT_ONCE = 4
 _SMALL_REQUEST = REQUEST_BYTES + _COPIES * SMALL
 
@@ -29,6 +28,7 @@ class MemoryBudget:
         self.decompressing = asyncio.Lock()
         self.parsing = asyncio.Semaphore(_PARSED_AT_ONCE)
         self.taken = 0
+        self.replies = 0  # their part of it
         self.peak = 0  # since the last trim
         self.large: set[MemoryClaim] = set()
         self.spare_places = SPARE_PLACES
@@ -61,6 +61,10 @@ class MemoryClaim:
         self._is_spare = False
         self._is_parsing = False
 
+    @property
+    def is_waited_for(self) -> bool:
+        return self.budget.over_limit is self and bool(self.budget.waiting)
+
     def check(self, size: int) -> None:
         """Raises a Refusal unless the request may grow by `size`."""
         budget = self.budget
@@ -84,6 +88,7 @@ class MemoryClaim:
     def resize(self, request: int, reply: int) -> None:
         """For what is in memory already, or has left it."""
         budget, change = self.budget, request + reply - self.request - self.reply
+        budget.replies += reply - self.reply
         self.request, self.reply = request, reply
         budget.taken += change
         if request + reply > _SMALL_REQUEST:
@@ -137,4 +142,6 @@ class MemoryClaim:
         self.resize(0, 0)
 
     def _fits_reply(self, more: int) -> bool:
-        return self.budget.taken + more <= self._limit + self._limit // _REPLY_MARGIN
+        """Replies take half at most, and have an eighth that requests can't take."""
+        budget, limit = self.budget, self._limit
+        return budget.replies + more <= limit // 2 and budget.taken + more <= limit + limit // 8

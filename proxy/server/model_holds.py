@@ -47,9 +47,13 @@ async def _hold(
     changed = asyncio.create_task(reservation.changed())
     try:
         while (left := until - loop.time()) > 0 and not (changed.done() or ctx.gone):
+            if ctx.memory.is_waited_for:  # other runs' replies must not wait for a reviewer
+                refusal.detail += " It wasn't held: its memory is needed (limits.buffered_bytes)."
+                break
             if client:
                 await client.write(client.buffer.keep_alive())
-            interval = reservation.rules.paused.keep_alive_seconds if client else 3600
+            is_polled = client or ctx.memory.budget.over_limit is ctx.memory
+            interval = reservation.rules.paused.keep_alive_seconds if is_polled else 3600
             await asyncio.wait(
                 (changed, ctx.hung_up), timeout=min(left, interval), return_when="FIRST_COMPLETED"
             )

@@ -14,6 +14,7 @@ from proxy.guard import ModelReservation
 from proxy.server.memory_budget import SMALL
 from proxy.server.request_context import RequestContext, Value
 from proxy.server.upstream import UpstreamReply
+from proxy.server.writing import write_pieces
 from proxy.wire.codings import Decoder
 from proxy.wire.format import Format
 from proxy.wire.stream_buffer import MAX_STREAM_BYTES, StreamBuffer
@@ -67,7 +68,7 @@ class ClientStream:
             reader.start_buffering()
         interval = self.reservation.rules.paused.keep_alive_seconds
         unsent, due = bytearray(), loop.time() + interval
-        received, check_at = 0, _CHECK_BYTES
+        received, sent, check_at = 0, 0, _CHECK_BYTES
         while True:
             if self._response and not reader.buffering:
                 chunk, due = await reply.chunk(), 0
@@ -94,20 +95,21 @@ class ClientStream:
                     await self.write(decoder.feed(chunk))
                 return False
             if passed:
+                sent += len(passed)
                 if lenient:
                     del unsent[: len(passed)]
                 await (self._response or self).write(passed)
             if (received := received + len(chunk)) >= check_at:
                 check_at = received + max(_CHECK_BYTES, received // 8)  # each look reads it all
-                await self._reserve_memory(check_at, reader.buffering)
+                await self._reserve_memory(check_at, received - sent)
                 if self._only_repeats(buffer):
                     self.reservation.call.was_cut_off = True
                     return True
 
-    async def _reserve_memory(self, size: int, buffering: bool) -> None:
-        """For the stream up to `size`. What has been let through is kept only once."""
+    async def _reserve_memory(self, stream: int, kept_back: int) -> None:
+        """A stream is never parsed whole, so it needs less than a reply of its size."""
         ctx, interval = self._ctx, self.reservation.rules.paused.keep_alive_seconds
-        size = size if buffering else size // 2
+        size = (stream + 2 * kept_back) // 3
         if size <= SMALL:
             ctx.count_reply(size)
             return
@@ -135,6 +137,9 @@ class ClientStream:
         if self._response is None:
             return web.Response(status=self._status, headers=self._own_headers(), body=data)
         with suppress(ConnectionError):
+            if len(data) > SMALL:
+                await write_pieces(self._ctx.request, data)
+                data = b""
             await self._response.write_eof(data)
         return self._response
 

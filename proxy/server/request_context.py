@@ -21,7 +21,7 @@ from proxy.wire.codings import Decoder, decode
 
 BODY_SILENCE_SECONDS = 60
 _MAX_INLINE_JOIN = 8 * 1024 * 1024
-_REPLY_COPIES = 3  # as it came, parsed, and one in passing
+_REPLY_COPIES = 4  # as it came, parsed, its text, and as it is written
 
 Value = TypeVar("Value")
 

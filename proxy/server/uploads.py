@@ -11,6 +11,7 @@ from typing import IO
 from proxy.core.errors import BadInput, TooLarge
 from proxy.core.problems import Refusal
 from proxy.server.request_context import RequestContext, check_size
+from proxy.server.upstream import MAX_SIGNED_UPLOAD_BYTES
 from proxy.wire.codings import Decoder
 from proxy.wire.http_bodies import (
     READABLE_BYTES,
@@ -62,6 +63,8 @@ class Upload:
             await asyncio.to_thread(self._keep, data, hashed)
             self._ctx.keep_only(b"", 2 * _PIECE)  # one is written or sent, and the next is read
             data = await self._next(_PIECE)
+        if self._ctx.target.upstream.sign:  # which reads it whole
+            self._ctx.memory.take(min(self.size, MAX_SIGNED_UPLOAD_BYTES))
         return large_body(hashed, start, self._type, coding)
 
     def content(self) -> bytes | AsyncIterator[bytes]:

@@ -32,6 +32,7 @@ SILENCE_SECONDS = {"model": 600, "http": 60, "mcp": 300}  # where an upstream ha
 MAX_HEADER_BYTES = 64 * 1024
 MAX_SIGNED_UPLOAD_BYTES = 32 * 1024 * 1024  # a signature covers the body, so that is read first
 _WORTH_COPYING = 64 * 1024  # of a body, so that it leaves in one piece with its header fields
+_READ_AHEAD = 64 * 1024  # of a reply that waits; aiohttp stops reading at twice this
 _CONNECTIONS_TRIED = 10
 _IDLE_CHECKS = 10  # at an exchange, within its allowed silence
 _BODILESS = ("GET", "HEAD", "OPTIONS", "TRACE")
@@ -204,6 +205,7 @@ class UpstreamReply:
             skip_payload=line.startswith("HEAD "),
             read_until_eof=True,
             auto_decompress=False,
+            read_bufsize=_READ_AHEAD,
             max_line_size=MAX_HEADER_BYTES,
             max_field_size=MAX_HEADER_BYTES,
         )

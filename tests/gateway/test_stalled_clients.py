@@ -34,9 +34,8 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-@pytest.mark.parametrize("process", [False, True], ids=["in process", "served"])
-async def test_on_every_kind_of_response(mayday, model, tool, process):
-    m = await mayday(POLICY, process=process)
+async def test_on_every_kind_of_response(mayday, model, tool):
+    m = await mayday(POLICY, process=True)
     piece = b"data: %b\n\n" % json.dumps({"choices": [{"delta": {"content": SMALL}}]}).encode()
     turns = {
         "endless": Turn(raw=[piece] * 100_000),

@@ -115,6 +115,15 @@ async def test_a_large_reply_waits_until_an_unread_one_has_gone(mayday, tool, bu
     await until(lambda: budget.taken == 0)
 
 
+async def test_a_hold_ends_rather_than_keep_other_replies_waiting(mayday, model, tool):
+    m = await mayday(policy(paused="keep_alive_seconds: 0.05") + "\nlimits: {buffered_bytes: 1000}")
+    model.says(refund(6000, text=" ".join(map(str, range(40_000)))))
+    tool.always("*", Answer(body=TEXT))
+    turn, _ = await held(m, Agent(m))
+    assert (await asyncio.wait_for(m.get("/crm/export"), 30)).body == TEXT.encode()
+    assert "its memory is needed" in (await turn).error["message"]
+
+
 async def test_a_body_that_is_through_is_not_kept(mayday, raw_upstream):
     """Neither a metered request that has been sent, nor a reply on a connection that idles."""
     reply = json.dumps({"data": TEXT}).encode()
