@@ -18,7 +18,7 @@ from proxy.core.events import (
 )
 from proxy.core.transaction import Transaction
 
-_AUDITED = (
+_AUDITED = {
     SignalRaised,
     SignalDecided,
     Nudged,
@@ -26,7 +26,7 @@ _AUDITED = (
     RunClosed,
     TenantErased,
     WindowToppedUp,
-)
+}
 
 
 class AuditEntry(Struct, kw_only=True, omit_defaults=True):
@@ -42,7 +42,7 @@ class AuditEntry(Struct, kw_only=True, omit_defaults=True):
 
 def write_audit_log(txn: Transaction) -> None:
     for number, event in enumerate(txn.events):
-        if not isinstance(event, _AUDITED):
+        if type(event) not in _AUDITED:
             continue
         fields = msgspec.to_builtins(event)
         fields = (fields.pop("decision") if "decision" in fields else {}) | fields

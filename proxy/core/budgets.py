@@ -17,6 +17,7 @@ from proxy.core.signal import Gauge
 NANOS = 10**9
 DEFAULT_OUTPUT = 4096
 PERIODS = ("minute", "hour", "day", "week", "month")
+_DAY = PERIODS.index("day")
 UNPRICED = "unpriced_tokens"  # counted for each day, like a dimension
 
 Dimension = Literal["tokens", "usd", "tool_calls"]
@@ -86,10 +87,14 @@ def gauges(run: Run, budgets: Budgets, now: float) -> dict[str, Gauge]:
 
 def past_warning(run: Run, budgets: Budgets, now: float) -> dict[str, str]:
     """How each budget past `warn_at` stands, by a name that changes with its limit."""
-    past, limits = {}, run_limits(run, budgets)
-    spent = (("tokens", run.tokens), ("usd", run.nanos / NANOS), ("seconds", run.seconds(now)))
-    for dimension, used in spent:
-        limit = limits.get(dimension)
+    past = {}
+    for dimension, limit in run_limits(run, budgets).items():
+        if dimension == "tokens":
+            used: float = run.tokens
+        elif dimension == "tool_calls":
+            continue
+        else:
+            used = run.nanos / NANOS if dimension == "usd" else run.seconds(now)
         if limit and used >= limit * budgets.warn_at:
             standing = f"{quantity(used, dimension)} of its {quantity(limit, dimension)}"
             past[f"{dimension} {float(limit)}"] = f"the run has used {standing}"
@@ -107,20 +112,27 @@ def window_quantity(value: int, dimension: str) -> str:
     return quantity(value / NANOS if dimension == "usd" else value, dimension)
 
 
-def spending_windows(budgets: Budgets, user: str | None, now: float) -> tuple[Window, ...]:
+def spending_windows(
+    budgets: Budgets, user: str | None, now: float, dimensions: tuple[Dimension, ...] = DIMENSIONS
+) -> tuple[Window, ...]:
     """Those with a limit, and always the tenant's day, which reports are made from."""
-    return _spending_windows(budgets.window_limits, budgets.timezone, user, int(now // 60))
+    minute = int(now // 60)
+    return _spending_windows(budgets.window_limits, budgets.timezone, user, minute, dimensions)
 
 
 @lru_cache(maxsize=1024)
 def _spending_windows(
-    limits: WindowLimits, zone: str | None, user: str | None, minute: int
+    limits: WindowLimits,
+    zone: str | None,
+    user: str | None,
+    minute: int,
+    dimensions: tuple[Dimension, ...],
 ) -> tuple[Window, ...]:
     given = dict(limits)
     owners = {"tenant": "tenant"} | ({} if user is None else {"user": f"user:{digest(user)}"})
     windows = []
     for (owner, who), (period, stamp, ends_at), dimension in product(
-        owners.items(), _periods(minute, zone), DIMENSIONS
+        owners.items(), _periods(minute, zone), dimensions
     ):
         limit = given.get((owner, period, dimension))
         if limit is not None or (owner, period) == ("tenant", "day"):
@@ -148,7 +160,7 @@ def periods(now: float, zone: str | None = None) -> tuple[tuple[str, str, float]
 
 
 def day_of(now: float, zone: str | None) -> str:
-    return periods(now, zone)[PERIODS.index("day")][1]
+    return _periods(int(now // 60), zone)[_DAY][1]
 
 
 def last_days(now: float, zone: str | None, count: int) -> list[str]:

@@ -26,31 +26,40 @@ class RunContext:
         self.txn, self.now, self.caller, self.upstream = txn, now, caller, upstream
         self.key = keys.run(tenant, run_id)
         self.subject = (now, tenant, run_id)  # the first fields of an event
-        self.charged: list[Window] = []  # to be held against `warn_at` after the commit
+        # Counters with their windows, to be held against `warn_at` after the commit.
+        self.charged: list[tuple[str, Window]] = []
         stored = txn.load(self.key, Run, usually_absent=run_id.startswith("run_"))
         self.run = run = stored or Run(tenant=tenant, id=run_id, created_at=now, updated_at=now)
         self.is_new = stored is None
         self._found_by = run.found_by
         self.user = run.user or caller.user
-        self.scope_pauses = {
-            key: txn.load(key, ScopePauses, usually_absent=True)
-            for key in keys.scope_pauses(tenant, self.user)
-        }
-        in_scope_pause = False
-        if scopes := [scope for scope in self.scope_pauses.values() if scope]:
-            in_scope_pause = any(scope.open for scope in scopes)
-            for span in sorted(span for scope in scopes for span in scope.ended):
-                run.skip_pause(*span)
-        if not run.is_shared:
+        self._scope_keys = keys.scope_pauses(tenant, self.user)
+        self.scope_pauses: dict[str, ScopePauses] = {}
+        for key in self._scope_keys:
+            if scope := txn.load(key, ScopePauses, usually_absent=True):
+                self.scope_pauses[key] = scope
+        in_scope_pause = bool(self.scope_pauses) and self._follow_scope_pauses()
+        if is_shared := run_id == SHARED:
+            self.workflow = caller.workflow
+        else:
             run.adopt(caller, is_new=self.is_new, in_scope_pause=in_scope_pause)
-        self.workflow = caller.workflow if run.is_shared else run.workflow
+            self.workflow = run.workflow
         self.rules = txn.policy.rules_for(tenant, self.workflow)
-        if self.workflow and (run.workflow_named_in_stop or run.is_shared) and self.stops:
+        if self.workflow and (run.workflow_named_in_stop or is_shared) and self.stops:
             self.rules = txn.policy.rules_while_stopped(tenant, self.workflow)
         self.enforcing = self.rules.mode == "enforce"
 
+    def _follow_scope_pauses(self) -> bool:
+        """Leave those that have ended out of the run's clock. True if one is still open."""
+        scopes = self.scope_pauses.values()
+        for span in sorted(span for scope in scopes for span in scope.ended):
+            self.run.skip_pause(*span)
+        return any(scope.open for scope in scopes)
+
     @property
     def pauses(self) -> list[OpenSignal]:
+        if not (self.run.open_signals or self.scope_pauses):
+            return []
         return self.run.pauses(self.scope_pauses.values(), self.upstream)
 
     @property
@@ -68,7 +77,7 @@ class RunContext:
 
     def watched(self) -> dict[str, int]:
         """The versions of the records that any decision on this run changes."""
-        return {key: self.txn.versions[key] for key in (self.key, *self.scope_pauses)}
+        return {key: self.txn.versions[key] for key in (self.key, *self._scope_keys)}
 
     def refusal(self, kind: str, detail: str, signal_id: str | None = None, **more: Any) -> Refusal:
         if signal_id and more.get("resumable"):

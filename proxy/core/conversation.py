@@ -5,8 +5,7 @@ from typing import Any, Literal, Protocol
 from msgspec import Struct
 
 from proxy.core.json import parse
-
-_TOOL_GROUPS = {"function", "custom", "tools", "functionDeclarations", "function_declarations"}
+from proxy.core.tool_descriptions import ToolDescriptions
 
 
 class RawCall(Struct, frozen=True, gc=False):
@@ -82,7 +81,7 @@ class ModelRequest(Struct, kw_only=True):
     background: bool = False
     framing: str = ""  # which the client asked for, where the format has several
     usage_added: bool = False  # by `ask_for_usage`, since the client did not ask
-    descriptions: dict[str, str] | None = None  # filled by `description_of`
+    descriptions: ToolDescriptions | None = None  # made by `description_of`
     full_body: bytes | None = None  # the whole body, where `document` lacks its older turns
     prefix_tokens: PrefixTokenCount | None = None  # of those turns
 
@@ -96,8 +95,8 @@ class ModelRequest(Struct, kw_only=True):
 
     def description_of(self, name: str) -> str:
         if self.descriptions is None:
-            self.descriptions = _descriptions(self.tools)
-        return self.descriptions.get(name) or self.descriptions.get(name.rpartition("__")[2], "")
+            self.descriptions = ToolDescriptions(self.tools)
+        return self.descriptions.get(name) or self.descriptions.get(name.rpartition("__")[2])
 
 
 class ModelReply(Struct, kw_only=True):
@@ -151,19 +150,3 @@ class HistoryRepair(Struct, frozen=True):
     key: str  # the `continues` of the client's next request
     previous: str | None  # the response that this request must really continue
     items: list[Any]  # what must go before its input
-
-
-def _descriptions(tools: list[Any]) -> dict[str, str]:
-    descriptions, waiting = {}, list(tools)
-    while waiting:
-        tool = waiting.pop()
-        if type(tool) is list:
-            waiting += tool
-        elif type(tool) is dict:
-            name, description = tool.get("name"), tool.get("description")
-            if type(name) is str and type(description) is str:
-                descriptions[name] = description
-            for key in tool:
-                if key in _TOOL_GROUPS:
-                    waiting.append(tool[key])
-    return descriptions

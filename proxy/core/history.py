@@ -101,8 +101,10 @@ def goes_on(run: Run, history: list[Item], first_new: int) -> bool:
 
 
 def item_before(history: list[Item], index: int, *, skip: tuple[str, ...]) -> Item | None:
-    earlier = (history[at] for at in range(index - 1, -1, -1))
-    return next((item for item in earlier if item.role not in skip), None)
+    for at in range(index - 1, -1, -1):
+        if history[at].role not in skip:
+            return history[at]
+    return None
 
 
 def reply_mark(text: str, calls: list[RawCall], before: str) -> tuple[str, bool]:
@@ -198,9 +200,10 @@ def _mark(history: list[Item], index: int, salt: str) -> int:
     if call and is_unique(call.id):
         # Without the text, which clients trim in old results.
         return _number(call.id, str(history[max(0, index - MAX_NEW_STEPS) : index].count(item)))
-    repeats = 0
+    repeats, text = 0, item.text
     for other in history[max(0, index - _LOOKBACK) : index]:  # whatever their media, often dropped
-        repeats += other.text == item.text and other.call == call and other.role == item.role
+        if other.text == text and other.call == call and other.role == item.role:
+            repeats += 1
     if call:
         return _number(call.id, call.name, call.arguments, item.text, str(repeats), salt)
     return _number(item.text, str(repeats), salt)

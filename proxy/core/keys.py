@@ -164,6 +164,7 @@ def replica(replica_id: str) -> str:
     return f"replica/{replica_id}"
 
 
+@lru_cache(maxsize=256)
 def listed(kind: str, *within: str | None) -> str:
     """A list's name. The outer ones hold all that the inner ones do.
 

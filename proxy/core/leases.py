@@ -76,9 +76,9 @@ def open_lease(ctx: RunContext, lease: Lease) -> None:
     txn = ctx.txn
     if txn.alive_until < ctx.now + SILENT_SECONDS / 2:
         heartbeat(txn)  # or nobody would know to look for this lease
-    txn.put(
-        keys.lease(lease.tenant, lease.id), lease, None, {keys.listed("leases", txn.replica): 0}
-    )
+    key = keys.lease(lease.tenant, lease.id)
+    txn.put(key, lease, None, {keys.listed("leases", txn.replica): 0})
+    txn.opened_leases.add(key)
 
 
 def settle(ctx: RunContext, lease_id: str, spent: Amount | None) -> None:
@@ -90,10 +90,12 @@ def settle(ctx: RunContext, lease_id: str, spent: Amount | None) -> None:
     lease = ctx.txn.load(key, Lease)
     if lease is None or (lease.charged and spent is None):
         return
-    held, charged = (_NOTHING, lease.amount) if lease.charged else (lease.amount, _NOTHING)
     total = lease.amount if spent is None else spent
-    owed = Amount(total.tokens - charged.tokens, total.nanos - charged.nanos)
-    if charges := _by_model(charged, -1) + _by_model(total, 1):
+    held, owed, charges = lease.amount, total, _by_model(total, 1)
+    if lease.charged:
+        owed = Amount(total.tokens - held.tokens, total.nanos - held.nanos)
+        held, charges = _NOTHING, _by_model(lease.amount, -1) + charges
+    if charges:
         day = lease.day or day_of(ctx.now, ctx.rules.budgets.timezone)
         record_usage(ctx, day, run.user or lease.user, run.workflow or lease.workflow, charges)
     run.reserve(-held.tokens, -held.nanos)

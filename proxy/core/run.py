@@ -210,13 +210,14 @@ class Run(Struct, kw_only=True, omit_defaults=True):
 
     def adopt(self, caller: Caller, *, is_new: bool, in_scope_pause: bool) -> None:
         """It keeps its first user and workflow, so that an agent can't change its own rules."""
-        is_stopped = in_scope_pause or self.is_stopped
         self.user, self.queued_at = self.user or caller.user, self.queued_at or caller.queued_at
         self.began_in_pause = in_scope_pause and (self.began_in_pause or is_new)
-        self.workflow_named_in_stop &= is_stopped
-        has_begun = self.tokens or self.calls.count
-        if caller.workflow and not self.workflow and not (is_stopped and has_begun):
-            self.workflow, self.workflow_named_in_stop = caller.workflow, is_stopped
+        if self.workflow_named_in_stop:
+            self.workflow_named_in_stop = in_scope_pause or self.is_stopped
+        if caller.workflow and not self.workflow:
+            is_stopped = in_scope_pause or self.is_stopped
+            if not (is_stopped and (self.tokens or self.calls.count)):
+                self.workflow, self.workflow_named_in_stop = caller.workflow, is_stopped
 
     def set_goal(self, goal: str | None) -> None:
         self.goal = self.goal or goal

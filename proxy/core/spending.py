@@ -42,12 +42,12 @@ def reserve(ctx: RunContext, amount: Amount, *, again: bool = False) -> list[Win
     limits = budgets.run_limits(run, rules.budgets)
     if "seconds" in limits:
         _check_time(ctx, again)
-    crowded = None
+    crowded, is_free = None, amount.is_free
     for dimension, used, held, needed, scale in (
         ("tokens", run.tokens, run.held_tokens, amount.tokens, 1),
         ("usd", run.nanos, run.held_nanos, amount.nanos, NANOS),
     ):
-        limit = None if dimension == "usd" and amount.is_free else limits.get(dimension)
+        limit = None if is_free and dimension == "usd" else limits.get(dimension)
         if limit is None or used + held + needed <= round(limit * scale):
             continue
         if used + needed <= round(limit * scale):
@@ -63,8 +63,8 @@ def reserve(ctx: RunContext, amount: Amount, *, again: bool = False) -> list[Win
             ctx, reason, SignalDetails(step="A model call", again=again, shortfall=shortfall)
         )
 
-    current = topped_up(txn, run.tenant, budgets.spending_windows(rules.budgets, ctx.user, ctx.now))
-    windows = [window for window in current if window.dimension != "tool_calls"]
+    current = budgets.spending_windows(rules.budgets, ctx.user, ctx.now, ("tokens", "usd"))
+    windows = topped_up(txn, run.tenant, current)
     for window in windows if txn.exceeded else ():
         if (spent := txn.exceeded.get(keys.window(run.tenant, window.name))) is not None:
             needed = amount.of(window.dimension)
@@ -77,7 +77,7 @@ def reserve(ctx: RunContext, amount: Amount, *, again: bool = False) -> list[Win
 
     run.reserve(amount.tokens, amount.nanos)
     for window in windows:
-        if window.limit is not None and not (window.dimension == "usd" and amount.is_free):
+        if window.limit is not None and not (is_free and window.dimension == "usd"):
             add_to(ctx, window, held=amount.of(window.dimension), within_limit=True)
     return windows
 
@@ -96,16 +96,15 @@ def count_calls(
     run, limits, site = ctx.run, ctx.rules.budgets, calls[0].site
     if site == "endpoint" and not excused:
         _check_time(ctx, again)
-    matching = {
-        glob: count
-        for glob in limits.tools
-        if (count := sum(first_match([glob], call.names) is not None for call in calls))
-    }
+    matching = {}
+    for pattern in limits.tools:
+        if count := sum(first_match([pattern], call.names) is not None for call in calls):
+            matching[pattern] = count
     adds = []
     for glob, count in [(None, len(calls)), *matching.items()]:
         if glob is None:
             earlier, limit = run.calls, budgets.run_limits(run, limits).get("tool_calls")
-            windows = budgets.spending_windows(limits, ctx.user, ctx.now)
+            windows = budgets.spending_windows(limits, ctx.user, ctx.now, ("tool_calls",))
         else:
             earlier, limit = (
                 run.tool_calls.get(glob, CallCounts()),
@@ -120,9 +119,8 @@ def count_calls(
             details.shortfall = {"tool_calls": total - limit}
             _exhausted(ctx, reason, details, glob)
         if total > before:
-            counting = (one for one in windows if one.dimension == "tool_calls")
-            adds += [(one, total - before) for one in topped_up(ctx.txn, run.tenant, counting)]
-    for window, _ in adds:
+            adds += [(one, total - before) for one in topped_up(ctx.txn, run.tenant, windows)]
+    for window, _ in adds if ctx.txn.exceeded else ():
         if (used := ctx.txn.exceeded.get(keys.window(run.tenant, window.name))) is not None:
             _window_spent(ctx, window, used)
     for window, count in adds:
@@ -139,9 +137,10 @@ def add_to(
     # A day's counts are what reports are made from. The others only have to outlast a call.
     is_day = window.is_day or window.ends_at % 86400 == 0  # as an earlier release tells
     expires_at = window.ends_at + (ctx.txn.kept_until - ctx.now if is_day else 86400)
-    ctx.txn.add(keys.window(ctx.run.tenant, window.name), used, held, limit, expires_at)
+    counter = keys.window(ctx.run.tenant, window.name)
+    ctx.txn.add(counter, used, held, limit, expires_at)
     if used > 0 and window.limit is not None:
-        ctx.charged.append(window)
+        ctx.charged.append((counter, window))
 
 
 def check_budget_warnings(ctx: RunContext) -> None:

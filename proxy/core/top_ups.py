@@ -29,10 +29,11 @@ class WindowTopUps(Struct):
 
 def topped_up(txn: Transaction, tenant: str, windows: Iterable[Window]) -> list[Window]:
     windows = list(windows)
-    if all(window.limit is None for window in windows):
-        return windows
-    top_ups = txn.load(keys.top_ups(tenant), WindowTopUps, usually_absent=True)
-    return list(map(top_ups.apply, windows)) if top_ups else windows
+    for window in windows:
+        if window.limit is not None:
+            top_ups = txn.load(keys.top_ups(tenant), WindowTopUps, usually_absent=True)
+            return list(map(top_ups.apply, windows)) if top_ups else windows
+    return windows
 
 
 def limited_windows(policy: Policy, tenant: str, user: str | None, now: float) -> list[Window]:

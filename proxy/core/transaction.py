@@ -1,6 +1,6 @@
 """What a rule reads and wants written. It does no I/O: the guard loads and commits."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -13,6 +13,8 @@ from proxy.core.events import Event
 Value = TypeVar("Value")
 Versioned = tuple[int, bytes | None]
 Lists = Mapping[str, float] | None  # all its lists and its score in each; None keeps them
+Change = tuple[str, bytes | None, float | None, Lists]  # a key, its value, its expiry, its lists
+Addition = tuple[str, int, int, int | None, float | None]  # as `Transaction.add` takes them
 NOT_STORED: Versioned = (0, None)
 
 encode = msgspec.msgpack.Encoder().encode
@@ -63,21 +65,24 @@ class Transaction:
         self.durable = False  # it must be on disk before anyone is answered
         self.events: list[Event] = []
         self.versions: dict[str, int] = {}  # of all that was loaded
-        self.adds: dict[str, tuple[int, int, int | None, float | None]] = {}  # as `add` takes them
-        self.appended: list[tuple[str, bytes, float, Lists]] = []
+        self.adds: dict[str, Addition] = {}
+        self.appended: list[Change] = []
+        self.opened_leases: set[str] = set()  # their keys
         self._lookup = lookup
-        self._loaded: dict[str, bytes | None] = {}
+        self._loaded: dict[str, bytes] = {}
         self._values: dict[str, Any] = {}
         self._puts: dict[str, tuple[float | None, Lists]] = {}
 
     def load(self, key: str, kind: type[Value], *, usually_absent: bool = False) -> Value | None:
         """The same object each time. `usually_absent` saves a read: the commit checks the guess."""
-        if key not in self._values:
+        value: Value | None = self._values.get(key)
+        if value is None and key not in self._values:
             if (found := self._lookup(key)) is None and not usually_absent:
                 raise NeedRecord(key)
             self.versions[key], data = found or NOT_STORED
-            self._loaded[key], self._values[key] = data, data and decode(data, kind)
-        value: Value | None = self._values[key]
+            if data:
+                self._loaded[key], value = data, _decoder(kind).decode(data)
+            self._values[key] = value
         return value
 
     def store_time(self) -> float:
@@ -108,17 +113,21 @@ class Transaction:
         expires_at: float | None = None,
     ) -> None:
         """Add to a counter. Past `limit` the rule runs again, and finds the key in `exceeded`."""
-        earlier_used, earlier_held, earlier_limit, _ = self.adds.get(key, (0, 0, None, None))
-        if limit is None and earlier_limit is not None:
-            limit = earlier_limit + used + held  # a limit binds only the add that gave it
-        self.adds[key] = (used + earlier_used, held + earlier_held, limit, expires_at)
+        if key in self.adds:
+            _, earlier_used, earlier_held, earlier_limit, _ = self.adds[key]
+            if limit is None and earlier_limit is not None:
+                limit = earlier_limit + used + held  # a limit binds only the add that gave it
+            used, held = used + earlier_used, held + earlier_held
+        self.adds[key] = (key, used, held, limit, expires_at)
 
     def emit(self, event: Event) -> None:
         self.events.append(event)
 
-    def changes(self) -> Iterator[tuple[str, bytes | None, float | None, Lists]]:
+    def changes(self) -> list[Change]:
         """What was put, less what is as it was."""
+        changes = []
         for key, (expires_at, lists) in self._puts.items():
             data = None if (value := self._values[key]) is None else encode(value)
-            if lists is not None or key not in self._loaded or data != self._loaded[key]:
-                yield key, data, expires_at, lists
+            if lists is not None or key not in self.versions or data != self._loaded.get(key):
+                changes.append((key, data, expires_at, lists))
+        return changes

@@ -1,17 +1,18 @@
 """Records as this process last saw them, so that a rule seldom waits for a read."""
 
+from collections import OrderedDict
+
 from proxy.core.transaction import NOT_STORED, Value, Versioned, decode
 from proxy.store.protocol import Store
 
-_GENERATION = 2048  # records; two generations are remembered
+_MAX_RECORDS = 4096
 _MAX_REMEMBERED_BYTES = 64 * 1024
 
 
 class RecordCache:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._recent: dict[str, Versioned] = {}
-        self._older: dict[str, Versioned] = {}
+        self.known: OrderedDict[str, Versioned] = OrderedDict()  # the longest unchanged first
 
     async def get(self, key: str, kind: type[Value]) -> Value | None:
         """The record as it stands now, outside any transaction."""
@@ -25,14 +26,12 @@ class RecordCache:
             self.remember(key, *found[key])
         return found
 
-    def remembered(self, key: str) -> Versioned | None:
-        return self._recent.get(key) or self._older.get(key)
-
     def remember(self, key: str, version: int, data: bytes | None) -> None:
-        self._older.pop(key, None)
+        known = self.known
         if data is None or len(data) > _MAX_REMEMBERED_BYTES:
-            self._recent.pop(key, None)
+            known.pop(key, None)
             return
-        if len(self._recent) >= _GENERATION:
-            self._older, self._recent = self._recent, {}
-        self._recent[key] = (version, data)
+        known[key] = (version, data)
+        known.move_to_end(key)
+        if len(known) > _MAX_RECORDS:
+            known.popitem(last=False)

@@ -5,11 +5,12 @@ import logging
 import os
 import random
 import time
+from collections import ChainMap
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import starmap
 from typing import Concatenate, ParamSpec
-from weakref import WeakValueDictionary
 
 from proxy.config.policy import Policy
 from proxy.core import keys
@@ -28,6 +29,7 @@ from proxy.core.signals.lifecycle import load_signal
 from proxy.core.signals.notifications import queue_notices
 from proxy.core.spending import signal_window
 from proxy.core.transaction import NeedRecord, NeedStoreTime, Transaction, Value, Versioned
+from proxy.guard.keyed_lock import KeyedLock
 from proxy.guard.liveness import Liveness
 from proxy.guard.records import RecordCache
 from proxy.guard.tasks import BackgroundTasks
@@ -70,10 +72,9 @@ class RuleRunner:
         self.alive_until = 0.0  # as the store last heard from this replica
         self.liveness = Liveness()
         self.open_leases: set[str] = set()  # their keys, whatever the store may have forgotten
-        self._leases_list = keys.listed("leases", self.replica)
         self.warned_windows: set[str] = set()
         self.unstored_answers: dict[str, tuple[str, str]] = {}  # by lease: tenant and identity
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._queues = KeyedLock()
         self.set_policy(policy)
 
     def set_policy(self, policy: Policy) -> None:
@@ -110,28 +111,21 @@ class RuleRunner:
         save: bool = True,
     ) -> Value:
         """`committed` is called after a refusal too. Without `save`, no run is made or changed."""
-        tries: list[RunContext] = []
+        ctx: RunContext
         counts: dict[str, Count] = {}
 
         def apply(txn: Transaction) -> Value:
-            tries[:] = [ctx := RunContext(txn, caller, upstream)]
+            nonlocal ctx
+            ctx = RunContext(txn, caller, upstream)
             return ctx.apply(rule) if save else rule(ctx)
-
-        async def after_commit() -> None:
-            if committed:
-                committed(tries[0])
-            for window in tries[0].charged:
-                await self._warn_of(
-                    tries[0], window, counts[keys.window(caller.tenant, window.name)]
-                )
 
         queue = keys.run(caller.tenant, caller.run or SHARED)
         try:
             result = await self._until_committed(queue, apply, counts)
         except Refusal:
-            await after_commit()
+            await self._after_commit(ctx, committed, counts)
             raise
-        await after_commit()
+        await self._after_commit(ctx, committed, counts)
         return result
 
     async def on_signal(
@@ -154,18 +148,15 @@ class RuleRunner:
     async def _until_committed(
         self, queue: str, rule: Callable[[Transaction], Value], counts: dict[str, Count]
     ) -> Value:
-        fresh: dict[str, Versioned] = {}
+        fresh: dict[str, Versioned] = {}  # also what is absent, or too large to be remembered
         exceeded: dict[str, int] = {}
-        store_now = None
-
-        def lookup(key: str) -> Versioned | None:
-            return fresh.get(key) or self.records.remembered(key)
-
-        async with self._locks.setdefault(queue, asyncio.Lock()):
-            tries = 0
+        store_now, tries = None, 0
+        await self._queues.acquire(queue)
+        try:
             while tries < _MAX_TRIES:
+                known = ChainMap(fresh, self.records.known) if fresh else self.records.known
                 txn = Transaction(
-                    lookup, self.policy, self.clock(), self.replica, self.alive_until, exceeded
+                    known.get, self.policy, self.clock(), self.replica, self.alive_until, exceeded
                 )
                 txn.store_now = store_now
                 try:
@@ -177,61 +168,74 @@ class RuleRunner:
                     store_now = await self.store.time()
                     continue
                 except Refusal:
-                    if (result := await self._commit(txn, counts)).is_committed:
+                    if (failure := await self._commit(txn, counts)) is None:
                         raise
                 else:
-                    if (result := await self._commit(txn, counts)).is_committed:
+                    if (failure := await self._commit(txn, counts)) is None:
                         return value
                 tries += 1
-                if result.over:
-                    exceeded[result.over] = result.counts[result.over].used
+                if failure.over:
+                    exceeded[failure.over] = failure.counts[failure.over].used
                     continue
                 if tries > 2:
                     await asyncio.sleep(random.random() * min(tries, 25) / 500)
                 fresh = await self.records.read(list(txn.versions))
+        finally:
+            self._queues.release(queue)
         raise StoreUnavailable("Other replicas keep changing the same records.")
 
-    async def _commit(self, txn: Transaction, counts: dict[str, Count]) -> CommitResult:
-        write_audit_log(txn)
-        queue_notices(txn)
-        commit_id, puts = _commit_ids.getrandbits(62) + 1, [Put(*one) for one in txn.changes()]
-        appended = [Put(*one) for one in txn.appended]
-        adds = [Add(key, *one) for key, one in txn.adds.items()]
-        commit = Commit(commit_id, txn.versions.copy(), puts + appended, adds, txn.durable)
-        if (result := await self._commit_noting_leases(commit)).is_committed:
-            counts.update(result.counts)
-            for put in puts:
-                txn.versions[put.key] = ABSENT if put.value is None else commit_id
-                self.records.remember(put.key, commit_id, put.value)
-                if put.lists and keys.REPLICAS in put.lists:
-                    self.alive_until = put.lists[keys.REPLICAS]
-                    self.liveness.note_own_heartbeat()
-                elif put.value is None or put.lists == {}:
-                    self.open_leases.discard(put.key)
-            for event in txn.events:
-                self.emit(event)
-        return result
-
-    async def _commit_noting_leases(self, commit: Commit) -> CommitResult:
-        """A lease counts as open from before the store can list it."""
-        listed = {put.key for put in commit.puts if put.lists and self._leases_list in put.lists}
-        new, result = listed - self.open_leases, None
-        self.open_leases |= new
+    async def _commit(self, txn: Transaction, counts: dict[str, Count]) -> CommitResult | None:
+        """The store's result if it refused the commit, else None."""
+        if txn.events:
+            write_audit_log(txn)
+            queue_notices(txn)
+        commit_id, changes = _commit_ids.getrandbits(62) + 1, txn.changes()
+        puts, adds = starmap(Put, changes + txn.appended), starmap(Add, txn.adds.values())
+        commit = Commit(commit_id, txn.versions.copy(), [*puts], [*adds], txn.durable)
+        # A lease counts as open from before the store can list it.
+        opened = txn.opened_leases - self.open_leases
+        self.open_leases |= opened
         try:
-            return (result := await self.store.commit(commit))
-        finally:
-            if new and not (result and result.is_committed):
-                self.open_leases -= new
+            if not (result := await self.store.commit(commit)).is_committed:
+                self.open_leases -= opened
+                return result
+        except BaseException:
+            self.open_leases -= opened
+            raise
+        counts |= result.counts
+        for key, data, _, lists in changes:
+            txn.versions[key] = ABSENT if data is None else commit_id
+            self.records.remember(key, commit_id, data)
+            if data is None or lists == {}:
+                self.open_leases.discard(key)
+            elif lists and keys.REPLICAS in lists:
+                self.alive_until = lists[keys.REPLICAS]
+                self.liveness.note_own_heartbeat()
+        for event in txn.events:
+            self.emit(event)
+        return None
 
-    async def _warn_of(self, ctx: RunContext, window: Window, count: Count) -> None:
+    async def _after_commit(
+        self,
+        ctx: RunContext,
+        committed: Callable[[RunContext], None] | None,
+        counts: dict[str, Count],
+    ) -> None:
+        if committed:
+            committed(ctx)
+        for counter, window in ctx.charged:
+            if (used := counts[counter].used) >= (window.limit or 0) * ctx.rules.budgets.warn_at:
+                await self._warn_of(ctx, window, used)
+
+    async def _warn_of(self, ctx: RunContext, window: Window, used: int) -> None:
         """Only a commit shows where a window stands, so its signal takes a second one."""
         limit = window.limit or 0
-        is_spent = count.used >= limit
+        is_spent = used >= limit
         warning = f"{ctx.run.tenant} {window.name} {limit} {is_spent}"
-        if count.used < limit * ctx.rules.budgets.warn_at or warning in self.warned_windows:
+        if warning in self.warned_windows:
             return
         with suppress(StoreUnavailable):  # the next call that is charged will try again
-            rule = partial(signal_window, window=window, used=count.used, spent=is_spent)
+            rule = partial(signal_window, window=window, used=used, spent=is_spent)
             await self.on_run(ctx.caller, ctx.upstream, rule)
             if len(self.warned_windows) >= _MAX_WARNED_WINDOWS:
                 self.warned_windows.clear()

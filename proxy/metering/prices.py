@@ -62,8 +62,8 @@ class PricedModel(Struct):
 
     def most(self, usage: Usage) -> Amount:
         """To reserve. Only a free model needs no dollars, and only it goes on without any."""
-        amount, rates = self.amount(usage), self.rates()
-        if rates is None or rates.is_free or amount.nanos:
+        amount = self.amount(usage)
+        if amount.nanos or (rates := self.rates()) is None or rates.is_free:
             return amount
         return Amount(amount.tokens, 1, amount.unpriced_tokens, self.name)
 

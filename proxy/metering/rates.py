@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import re
 from contextlib import suppress
 from decimal import Decimal
 from functools import cache
-from math import ceil, inf
-from typing import TYPE_CHECKING, Any
+from math import ceil
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -15,6 +15,7 @@ from proxy.config.policy import Price
 from proxy.core.budgets import NANOS
 from proxy.core.conversation import Usage, UsageReport
 from proxy.metering.malloc_trim import malloc_trim
+from proxy.wire.json_access import dump
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelPrice, Provider, TieredPrices
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 _UNITS_PER_NANO = 10**6
 _UNITS_PER_DOLLAR = 10**15
 _PLAIN = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "requests_kcount")
-_MAX_DEPTH = 6  # no extractor looks further into a report
+_POSITIVE = re.compile(rb":[0.]*[1-9][\d.e+-]*")  # a member's value in compact JSON
 _MAX_SHAPES = 1024
 
 _units_by_shape: dict[int, frozenset[str]] = {}
@@ -48,19 +49,21 @@ class Rates(Struct, frozen=True):
 
     def cost(self, usage: Usage) -> int | None:
         """In nano-dollars, rounded up. None if it lacks what the model is billed by."""
-        if self.other_units and (cost := self._with_other_units(usage)) is not None:
+        may_have_others = self.other_units and (usage.report or usage.units)
+        if may_have_others and (cost := self._with_other_units(usage)) is not None:
             return cost
         if not self.tiers:
             return None
         for tier in self.tiers:
             if usage.input > tier.above:
                 break
+        fresh = usage.input - usage.cache_read - usage.cache_write
         units = (
-            max(0, usage.input - usage.cache_read - usage.cache_write) * tier.input
+            (fresh * tier.input if fresh > 0 else 0)
             + usage.cache_read * tier.cache_read
             + usage.cache_write * tier.cache_write
             + usage.output * tier.output
-            + (self.per_request if usage.tokens else 0)
+            + (self.per_request if usage.input or usage.output else 0)
         )
         return -(-units // _UNITS_PER_NANO)
 
@@ -139,25 +142,17 @@ def _units() -> dict[str, str]:
 
 
 def _units_in(report: UsageReport) -> frozenset[str]:
-    """Extraction is slow, and which units it finds follows from the report's shape alone."""
-    shape = hash((report.provider, report.flavor, _shape(report.document, _MAX_DEPTH)))
+    """Extraction is slow, and which units it finds follows from the report's shape alone.
+
+    That is the report with only the sign of each number.
+    """
+    shape = hash((report.provider, report.flavor, _POSITIVE.sub(b":1", dump(report.document))))
     if (units := _units_by_shape.get(shape)) is None:
         if len(_units_by_shape) >= _MAX_SHAPES:
             _units_by_shape.clear()
         units = frozenset(unit for unit, count in _extract(report).items() if count)
         _units_by_shape[shape] = units
     return units
-
-
-def _shape(value: Any, depth: int) -> Hashable:
-    """The value, with only the sign of each number."""
-    if isinstance(value, (int, float)):
-        return (value > 0) - (value < 0) if value < inf else None
-    if type(value) is dict and depth:
-        return tuple([(key, _shape(member, depth - 1)) for key, member in value.items()])
-    if type(value) is list and depth:
-        return tuple([_shape(member, depth - 1) for member in value])
-    return value if type(value) is str else None
 
 
 def _extract(report: UsageReport) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """Applying commits to SQLite. The caller rolls back any transaction that is left open."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from sqlite3 import Cursor
 from typing import Any
 
@@ -15,6 +16,7 @@ _NO_COUNTER = (0, 0, None)
 _NO_RECORD = (ABSENT, 0, None, None)
 
 _encode_lists = msgpack.Encoder(enc_hook=dict).encode  # the hook takes other mappings
+_is_durable = attrgetter("durable")
 
 _Counter = tuple[int, int, float | None]
 
@@ -36,7 +38,7 @@ class Writer:
 
     def apply(self, db: Cursor, commits: Sequence[Commit]) -> list[CommitResult]:
         """Each in turn, all or nothing, and all in one transaction."""
-        if not any(commit.durable for commit in commits):
+        if not any(map(_is_durable, commits)):
             return self._apply_all(db, commits)
         db.execute("PRAGMA synchronous = FULL")
         try:
@@ -80,7 +82,7 @@ class Writer:
             key = add.key
             used_before, held_before, expires_at = changed.get(key) or self._counter(db, key)
             used, held = used_before + add.used, held_before + add.held
-            if abs(used) + abs(held) > MAX_COUNT:
+            if not (-MAX_COUNT <= used <= MAX_COUNT and -MAX_COUNT <= held <= MAX_COUNT):
                 used, held = (max(-MAX_COUNT, min(count, MAX_COUNT)) for count in (used, held))
             if add.limit is not None and used + held > add.limit:
                 return CommitResult(over=key, counts={key: Count(used_before, held_before)})
@@ -126,7 +128,8 @@ class Writer:
             self._rows[key] = (version, rowid, review_at, lists)
             return
         if put.lists is not None:
-            unlist(db, key, lists)
+            if lists:
+                unlist(db, key, lists)
             for name, score in put.lists.items():
                 db.execute("INSERT INTO entries VALUES (?, ?, ?)", (name, score, key))
             lists = bytearray(_encode_lists(put.lists))

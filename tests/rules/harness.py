@@ -181,7 +181,7 @@ class World:
         return self.records.get(key, (0, None))
 
     def _counter_past_limit(self, txn):
-        for key, (used, held, limit, _) in txn.adds.items():
+        for key, used, held, limit, _ in txn.adds.values():
             if limit is not None and sum(self.counters[key]) + used + held > limit:
                 return key
         return None
@@ -196,14 +196,14 @@ class World:
             else:
                 self.records[key] = (next(_ids), data)
                 self.lists[key] = self.lists.get(key, {}) if lists is None else lists
-        for key, (used, held, *_) in txn.adds.items():
+        for key, used, held, *_ in txn.adds.values():
             self.counters[key] = (self.counters[key][0] + used, self.counters[key][1] + held)
         self.events += txn.events
         self.committed = txn
 
     def _warn_of_windows(self, ctx):
-        for window in ctx.charged:
-            used = self.counters[keys.window(ctx.run.tenant, window.name)][0]
+        for counter, window in ctx.charged:
+            used = self.counters[counter][0]
             if used >= window.limit * ctx.rules.budgets.warn_at:
                 rule = partial(signal_window, window=window, used=used, spent=used >= window.limit)
                 self.on_run(ctx.caller, ctx.upstream, rule)

@@ -67,9 +67,9 @@ class NoticeGroup(Struct):
 
 def queue_notices(txn: Transaction) -> None:
     for event in txn.events:
-        if isinstance(event, SignalDecided):
+        if type(event) is SignalDecided:
             _queue_decision(txn, event)
-        if not isinstance(event, SignalRaised | SignalChanged):
+        if not (type(event) is SignalRaised or type(event) is SignalChanged):
             continue
         signal = load_signal(txn, event.signal_id)
         if signal is None or signal.shadow:

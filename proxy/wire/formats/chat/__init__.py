@@ -56,7 +56,7 @@ class ChatFormat(Format):
         mapping(body.get("stream_options"), "`stream_options`")
         tools = objects(body.get("tools"), "`tools`")
         definitions = tools + objects(body.get("functions"), "`functions`")
-        kinds = dict.fromkeys(map(type_of, tools))
+        kinds = {type_of(tool): None for tool in tools if tool.get("type") != "function"}
         return ModelRequest(
             document=body,
             model=model_of(body, path),
@@ -95,10 +95,10 @@ FORMAT = ChatFormat()
 
 def forces_call(choice: Any) -> bool:
     """Whether an OpenAI `tool_choice` leaves the model no way to answer in text."""
-    if type_of(choice) == "allowed_tools" and type(choice) is dict:
+    if (kind := type_of(choice)) == "allowed_tools" and type(choice) is dict:
         allowed = mapping(choice.get("allowed_tools"), "`allowed_tools`") or choice
         return allowed.get("mode") == "required"
-    return type_of(choice) not in ("", "auto", "none")
+    return kind not in ("", "auto", "none")
 
 
 def _read_history(messages: list[Json]) -> HistoryBuilder:
@@ -114,7 +114,8 @@ def _read_history(messages: list[Json]) -> HistoryBuilder:
             if type(reasoning) is str:
                 history.add_hidden(reasoning)
             history.add_text(history.text_of(content, "A message's `content`", ""))
-            history.add_text(string(message.get("refusal"), "`refusal`"))
+            if (refusal := message.get("refusal")) is not None:
+                history.add_text(string(refusal, "`refusal`"))
             for call in calls_of(message):
                 history.add_call(call)
         elif role == "function":

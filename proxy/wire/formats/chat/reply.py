@@ -30,19 +30,22 @@ def read_reply(document: Any) -> ModelReply:
     if body.get("choices") is None and not body.get("error"):
         raise BadInput("The reply has no `choices`.")
     choices = objects(body.get("choices"), "`choices`")
-    messages = [
-        require_object(choice.get("message") or choice.get("delta") or {}, "A choice's `message`")
-        for choice in choices
-    ]
     usage = openai_usage(_usage_in(body, choices), body.get("service_tier"))
-    uncounted = [] if usage else messages
+    text, other_text, calls, media_tokens = "", [], [], 0
+    for index, choice in enumerate(choices):
+        written = choice.get("message") or choice.get("delta") or {}
+        message = require_object(written, "A choice's `message`")
+        text = text if index else _text_of(message)
+        calls += calls_of(message)
+        other_text.append(_other_text(message, index))
+        media_tokens += 0 if usage else _media_tokens(message)
     return ModelReply(
         id=string(body.get("id"), "The reply's `id`"),
         model=string(body.get("model"), "The reply's `model`"),
-        text=_text_of(messages[0]) if messages else "",
-        calls=[call for message in messages for call in calls_of(message)],
-        other_text="".join(_other_text(one, index) for index, one in enumerate(messages)),
-        media_tokens=sum(map(_media_tokens, uncounted)),
+        text=text,
+        calls=calls,
+        other_text="".join(other_text),
+        media_tokens=media_tokens,
         usage=usage,
         failed=bool(body.get("error")),
     )
@@ -62,7 +65,7 @@ def calls_of(message: Json) -> list[RawCall]:
     for written in objects(message.get("tool_calls"), "`tool_calls`"):
         kind, name, arguments = _parts_of(written)
         calls.append(_call(string(written.get("id"), "A call's `id`"), kind, name, arguments))
-    if legacy := legacy_call(message):
+    if "function_call" in message and (legacy := legacy_call(message)):
         calls.append(_call("", *_parts_of({"function": legacy})))
     return calls
 
@@ -293,14 +296,15 @@ def _usage_in(event: Json, choices: list[Json]) -> Any:
 
 def _other_text(message: Json, index: int) -> str:
     """What is billed beside the first choice's text and the calls."""
-    said = [message.get("reasoning_content") or message.get("reasoning")]
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    said = [reasoning] if type(reasoning) is str else []
     if type(content := message.get("content")) is list:  # Mistral's thinking is a part
         said += [
             json_text(one["thinking"]) for one in content if type(one) is dict and "thinking" in one
         ]
-    if type(audio := message.get("audio")) is dict:
-        said.append(audio.get("transcript"))
-    return "".join(one for one in said if type(one) is str) + (_text_of(message) if index else "")
+    if type(audio := message.get("audio")) is dict and type(audio.get("transcript")) is str:
+        said.append(audio["transcript"])
+    return "".join(said) + (_text_of(message) if index else "")
 
 
 def _media_tokens(message: Json) -> int:
