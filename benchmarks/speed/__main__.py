@@ -12,12 +12,12 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.speed import peers
-from benchmarks.speed.agents import WORKS
 from benchmarks.speed.comparison import compare
 from benchmarks.speed.processes import ROOT, Failed
 from benchmarks.speed.report import Report, hardware
 from benchmarks.speed.scaling import SCALINGS
 from benchmarks.speed.targets import MAYDAYS, PEERS, TITLES, Bench
+from benchmarks.speed.works import WORKS
 
 _PROXIES = [name for name in TITLES if name != "direct"]
 
@@ -65,6 +65,8 @@ def getopts() -> argparse.Namespace:
         options.profile = options.profile.absolute()
         if options.scaling or len(set(targets) & set(MAYDAYS)) != 1:
             parser.error("--profile needs one of sqlite and redis in --targets, and no --scaling")
+        if "mcp" in options.work and len(options.work) > 1:
+            parser.error("--profile takes the work mcp only alone, since Mayday restarts for it")
         if not options.profile.parent.is_dir():
             parser.error(f"--profile: there is no folder {options.profile.parent}")
     return options

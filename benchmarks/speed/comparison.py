@@ -7,7 +7,6 @@ from collections import defaultdict
 from statistics import median
 
 from benchmarks.speed import chart
-from benchmarks.speed.agents import WORKS
 from benchmarks.speed.load import (
     Spell,
     body_bytes,
@@ -22,9 +21,10 @@ from benchmarks.speed.load import (
 from benchmarks.speed.processes import ROOT, Failed
 from benchmarks.speed.report import Report, figure, table
 from benchmarks.speed.targets import MAYDAYS, PEERS, TITLES, Bench, Target
+from benchmarks.speed.works import WORKS
 
 CLIENTS = 8
-_MOST_TIMES_RELAY = {"small": 3.5, "tools": 3.5, "history": 4, "stream": 1.5}
+_MOST_TIMES_RELAY = {"small": 2.8, "tools": 3.5, "history": 2.7, "stream": 1.4}
 _LEAST_TIMES_UNDER_LITELLM = {"small": 15, "tools": 15, "history": 10, "stream": 9}
 _MOST_STARTS = 3
 
@@ -35,14 +35,17 @@ async def compare(bench: Bench, options: Namespace, report: Report) -> None:
     targets = await _start(bench, options, report)
     rows, panels = [], {}
     for work in options.work:
+        if work == "mcp":
+            await _restart_with_mcp(bench, targets, options)
         alone, busy = await _rounds(bench, targets, work, options)
         cpu = {name: cpu_ms(spells) for name, spells in busy.items() if spells and name != "direct"}
         rows += _rows(work, alone, busy)
         _judge(report, work, cpu)
         if work in _MOST_TIMES_RELAY:
             panels[WORKS[work].title] = {TITLES[name]: value for name, value in cpu.items()}
-    head = ["Work", "Through", "CPU ms", "Rounds' range", "In Redis", "CPU ms, alone"]
-    report.add("cost", table([*head, "Added p50 ms", "Added p99 ms", "Requests/s"], rows, 2))
+    head = ["Work", "Through", "CPU ms", "Times the relay", "Rounds' range", "In Redis"]
+    head += ["CPU ms, alone", "Added p50 ms", "Added p99 ms", "Requests/s"]
+    report.add("cost", table(head, rows, 2))
     report.chart = chart.draw(panels)
     for target in targets.values():
         await check_nothing_fired(bench, target)
@@ -73,6 +76,13 @@ async def _start(bench: Bench, options: Namespace, report: Report) -> dict[str, 
     return targets
 
 
+async def _restart_with_mcp(bench: Bench, targets: dict[str, Target], options: Namespace) -> None:
+    for name in targets.keys() & MAYDAYS:
+        await check_nothing_fired(bench, targets[name])
+        targets[name].stop()
+        targets[name] = await bench.start(name, options.profile, mcp=True)
+
+
 def _server_modules_of_help() -> list[str]:
     command = [sys.executable, "-X", "importtime", "-m", "proxy", "--help"]
     lines = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stderr
@@ -83,7 +93,7 @@ def _server_modules_of_help() -> list[str]:
 async def _rounds(
     bench: Bench, targets: dict[str, Target], work: str, options: Namespace
 ) -> tuple[Spells, Spells]:
-    names = [name for name in targets if WORKS[work].named or name not in PEERS]
+    names = [name for name in targets if WORKS[work].peers or name not in PEERS]
     alone: Spells = {name: [] for name in names}
     busy: Spells = {name: [] for name in names}
     for name in list(names):
@@ -113,13 +123,15 @@ def _rows(work: str, alone: Spells, busy: Spells) -> list[list[str]]:
     rows = []
     for name, spells in busy.items():
         if not spells:
-            cells = ["failed", *[""] * 6]
+            cells = ["failed", *[""] * 7]
         elif name == "direct":
-            cells = [*[""] * 4, f"({figure(p50(name))})", f"({figure(p99(name))})"]
+            cells = [*[""] * 5, f"({figure(p50(name))})", f"({figure(p99(name))})"]
         else:
             each = sorted(cpu_ms([spell]) for spell in spells)
+            relay = busy.get("relay") if name != "relay" else None
             cells = [
                 figure(cpu_ms(spells)),
+                figure(cpu_ms(spells) / cpu_ms(relay)) if relay else "",
                 f"{figure(each[0])} to {figure(each[-1])}",
                 figure(redis_ms(spells)) if name == "redis" else "",
                 figure(cpu_ms(alone[name])),

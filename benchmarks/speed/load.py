@@ -3,12 +3,12 @@
 import asyncio
 import signal
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from statistics import median
 
-from benchmarks.speed.agents import Agent, Work
+from benchmarks.speed.clients import Client, Work
 from benchmarks.speed.processes import Failed
 from benchmarks.speed.targets import Bench, Target
 
@@ -50,10 +50,10 @@ async def measure(bench: Bench, target: Target, work: Work, clients: int, second
     """Each client sends its next request as soon as it has the last one's reply."""
     spell = Spell()
     while spell.seconds < seconds:
-        agents = [Agent(bench.http, target, work) for _ in range(clients)]
-        if work.history:  # the proxy has seen a history before its next turn comes
-            for agent in agents:
-                await agent.turn()
+        agents = [work.client(bench.http, target, work) for _ in range(clients)]
+        for agent in agents:
+            await agent.prepare()
+        if work.history:  # a new run would have to be prepared, which isn't to be measured
             await drive(target, agents, spell, work.turns, seconds - spell.seconds)
         else:
             await drive(target, agents, spell, work.turns, seconds, (bench, work))
@@ -62,7 +62,7 @@ async def measure(bench: Bench, target: Target, work: Work, clients: int, second
 
 async def drive(
     target: Target,
-    agents: list[Agent],
+    agents: Sequence[Client],
     spell: Spell,
     turns: int,
     seconds: float = float("inf"),
@@ -70,7 +70,7 @@ async def drive(
 ) -> Spell:
     """Stops after `seconds` or `turns`; with `renew`, a new run follows each that has ended."""
 
-    async def client(agent: Agent) -> None:
+    async def client(agent: Client) -> None:
         taken = 0
         while True:
             before = agent.sent_bytes
@@ -81,7 +81,7 @@ async def drive(
             if time.perf_counter() - began >= seconds or (taken == turns and not renew):
                 return
             if taken == turns and renew:
-                agent, taken = Agent(renew[0].http, target, renew[1]), 0
+                agent, taken = renew[1].client(renew[0].http, target, renew[1]), 0
 
     async with _metered(target, spell):
         began = time.perf_counter()
@@ -110,11 +110,13 @@ async def _metered(target: Target, spell: Spell) -> AsyncIterator[None]:
 
 async def warm(bench: Bench, target: Target, work: Work, turns: int = 20) -> None:
     """Lets the target import and compile what it needs. None of it is measured."""
-    agent = Agent(bench.http, target, work)
+    agent = work.client(bench.http, target, work)
+    await agent.prepare()
     for _ in range(1 if work.stream else turns):
         await agent.turn()
 
 
 async def check_nothing_fired(bench: Bench, target: Target) -> None:
-    if target.review_url and (signals := await bench.signals(target)):
-        raise Failed(f"The work raised a signal, `{signals[0]['trigger']}`, so it isn't ordinary.")
+    for one in await bench.signals(target) if target.review_url else ():
+        if one["trigger"] != "manual":  # a reviewer pauses a steered run, to tell it something
+            raise Failed(f"The work raised a signal, `{one['trigger']}`, so it isn't ordinary.")

@@ -1,19 +1,22 @@
-"""A Chat Completions model that does as little as it can. Usage: model PORT"""
+"""A model that does as little as it can. Usage: model PORT"""
 
 import asyncio
 import itertools
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import orjson
 import uvloop
 from aiohttp import web
 
-from benchmarks.speed import texts
+from benchmarks.speed import messages_api, responses_api, texts, tool_server
 
+CHAT_PATH = "/v1/chat/completions"
+COUNT_HEADER = "Count-Text"  # in a request, a text; in the reply, how often the body had it
 CHUNKS = 200
 PACE = 0.005
 _CALL_CHUNKS = 10
@@ -25,8 +28,10 @@ _numbers = itertools.count()
 
 
 async def complete(request: web.Request) -> web.StreamResponse:
-    size, body = request.content_length or 0, b""
-    if size <= _MOST_READ:
+    size, body, headers = request.content_length or 0, b"", {}
+    if text := request.headers.get(COUNT_HEADER):
+        headers[COUNT_HEADER] = str((await request.read()).count(text.encode()))
+    elif size <= _MOST_READ:
         body = await request.read()
     else:
         await request.release()
@@ -38,7 +43,24 @@ async def complete(request: web.Request) -> web.StreamResponse:
         return await _stream(request, body, head, message, usage)
     choice = {"index": 0, "message": message, "finish_reason": _finish_reason(message)}
     document = head | {"object": "chat.completion", "choices": [choice], "usage": usage}
-    return web.Response(body=orjson.dumps(document), content_type="application/json")
+    return web.Response(
+        body=orjson.dumps(document), content_type="application/json", headers=headers
+    )
+
+
+async def stream_at_once(
+    events: Callable[[dict[str, Any], int], Iterator[dict[str, Any]]], request: web.Request
+) -> web.StreamResponse:
+    """In one write, so that a proxy's cost doesn't depend on how often it happens to wake."""
+    await request.release()
+    reply = events(texts.reply(next(_numbers)), (request.content_length or 0) // 4)
+    frames = (
+        b"event: %b\ndata: %b\n\n" % (one["type"].encode(), orjson.dumps(one)) for one in reply
+    )
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    await response.write_eof(b"".join(frames))
+    return response
 
 
 async def _stream(
@@ -94,6 +116,10 @@ async def healthy(_: web.Request) -> web.Response:
 if __name__ == "__main__":
     texts.seed("model")
     app = web.Application()
-    app.add_routes([web.get("/healthz", healthy), web.post("/v1/chat/completions", complete)])
+    app.add_routes(
+        [web.get("/healthz", healthy), web.post(CHAT_PATH, complete), *tool_server.ROUTES]
+    )
+    for api in (messages_api, responses_api):
+        app.router.add_post(api.PATH, partial(stream_at_once, api.events))
     loop = uvloop.new_event_loop()
     web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), access_log=None, loop=loop)

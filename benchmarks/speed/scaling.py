@@ -8,7 +8,8 @@ from dataclasses import replace
 from statistics import median
 from urllib.parse import urlsplit
 
-from benchmarks.speed.agents import HEADERS, WORKS, Agent, Work
+from benchmarks.speed.agents import Agent
+from benchmarks.speed.clients import HEADERS, Work
 from benchmarks.speed.load import (
     Spell,
     body_bytes,
@@ -24,6 +25,7 @@ from benchmarks.speed.load import (
 from benchmarks.speed.processes import Failed
 from benchmarks.speed.report import Report, figure, table
 from benchmarks.speed.targets import TITLES, Bench, Target
+from benchmarks.speed.works import WORKS
 
 _SMALL, _HISTORY = WORKS["tools"], WORKS["history"]
 _NO_GROWTH = 1.2  # times, which allows for the noise between two measurements of one thing

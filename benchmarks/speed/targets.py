@@ -14,6 +14,7 @@ import aiohttp
 import orjson
 
 from benchmarks.speed import peers
+from benchmarks.speed.model import CHAT_PATH
 from benchmarks.speed.processes import ROOT, Failed, Process, free_port
 
 TITLES = {
@@ -41,9 +42,20 @@ class Target:
     redis: Process | None = None
     profiled: bool = False
 
-    def url(self, run: str | None, turn: int) -> str:
-        prefix = (f"/r/{run}/openai" if run else "/openai") if self.review_url else ""
-        return f"{self.urls[turn % len(self.urls)]}{prefix}/v1/chat/completions"
+    def url(
+        self, run: str | None, turn: int, upstream: str = "openai", path: str = CHAT_PATH
+    ) -> str:
+        prefix = (f"/r/{run}/{upstream}" if run else f"/{upstream}") if self.review_url else ""
+        return f"{self.urls[turn % len(self.urls)]}{prefix}{path}"
+
+    async def review(
+        self, http: aiohttp.ClientSession, method: str, path: str, **options: Any
+    ) -> Any:
+        """One request to the reviewers' API."""
+        url, headers = f"{self.review_url}/api/v1{path}", {"Authorization": f"Bearer {_TOKEN}"}
+        async with http.request(method, url, headers=headers, **options) as reply:
+            reply.raise_for_status()
+            return await reply.json()
 
     def cpu_seconds(self) -> float:
         return sum(process.cpu_seconds() for process in self.processes)
@@ -85,7 +97,7 @@ class Bench:
         folder.mkdir()
         return folder
 
-    async def start(self, name: str, profile: Path | None = None) -> Target:
+    async def start(self, name: str, profile: Path | None = None, *, mcp: bool = False) -> Target:
         port = free_port()
         match name:
             case "direct":
@@ -94,10 +106,10 @@ class Bench:
                 relay = self._python("benchmarks.speed.relay", port, self.model_url)
                 return await self._serve(relay, port)
             case "sqlite":
-                return await self.mayday(profile=profile)
+                return await self.mayday(profile=profile, mcp=mcp)
             case "redis":
                 redis, url = await self.redis()
-                target = await self.mayday(url, profile=profile)
+                target = await self.mayday(url, profile=profile, mcp=mcp)
                 target.redis = redis
                 return target
             case "portkey":
@@ -109,12 +121,15 @@ class Bench:
             case _:
                 return await self._serve(self._litellm(port), port, "/health/liveliness")
 
-    def policy(self, store: str, **rules: Any) -> Path:
+    def policy(self, store: str, *, mcp: bool = False, **rules: Any) -> Path:
+        """`mcp` is a choice because an MCP upstream adds work to each call in a model's reply."""
+        kinds = {"openai": "model", "anthropic": "model", "shop": "http"}
+        kinds |= {"mcp": "mcp"} if mcp else {}
         budgets = {"run": _AMPLE, "tenant": {"day": _AMPLE}}
         policy = {
             "store": store,
             "admin": {"reviewers": {"bench": {"token": _TOKEN}}},
-            "upstreams": {"openai": {"kind": "model", "url": self.model_url}},
+            "upstreams": {name: {"kind": kinds[name], "url": self.model_url} for name in kinds},
             "defaults": {"budgets": budgets, **rules},
         }
         file = self.folder() / "mayday.yaml"
@@ -127,12 +142,13 @@ class Bench:
         *,
         workers: int = 1,
         profile: Path | None = None,
+        mcp: bool = False,
         **rules: Any,
     ) -> Target:
         port, review = free_port(), free_port()
         process = self._python(
             *(("benchmarks.speed.profiled", profile) if profile else ("proxy",)),
-            *("serve", "-c", self.policy(store, **rules), "--workers", workers),
+            *("serve", "-c", self.policy(store, mcp=mcp, **rules), "--workers", workers),
             *("--listen", f"127.0.0.1:{port}", "--admin-listen", f"127.0.0.1:{review}"),
         )
         target = await self._serve(process, port, "/readyz")
@@ -160,12 +176,10 @@ class Bench:
         return process, f"redis://127.0.0.1:{port}/0"
 
     async def signals(self, target: Target) -> list[dict[str, Any]]:
-        signals, query = [], {}
-        url, headers = f"{target.review_url}/api/v1/signals", {"Authorization": f"Bearer {_TOKEN}"}
+        signals: list[dict[str, Any]] = []
+        query: dict[str, str] = {}
         while True:
-            async with self.http.get(url, params=query, headers=headers) as reply:
-                reply.raise_for_status()
-                page = await reply.json()
+            page = await target.review(self.http, "GET", "/signals", params=query)
             signals += page["items"]
             if not page["next"]:
                 return signals

@@ -1,5 +1,6 @@
 """What a coding agent and its model say. No two messages are the same, so no cache knows one."""
 
+import base64
 import random
 from typing import Any
 
@@ -12,6 +13,8 @@ payment period price product quantity query rate record region report schema ses
 source stock summary supplier table tax template total unit value vendor version"""
 WORDS = _WORDS.split()
 _JOINERS = ["the", "of", "and", "in", "for", "with", "each", "from", "to", "a"]
+LONG_RESULT = 2400  # bytes of a read, in a long history
+_PIECE = 24  # characters of a delta
 
 _random = random.Random(1)
 
@@ -27,6 +30,19 @@ def seed(name: str) -> None:
 def sentence(words: int) -> str:
     parts = (_random.choice(_JOINERS if at % 3 == 1 else WORDS) for at in range(words))
     return " ".join(parts).capitalize() + "."
+
+
+def paragraphs(size: int) -> str:
+    return "\n\n".join(sentence(40) for _ in range(size // 240))
+
+
+def opaque(size: int) -> str:
+    """Like a signature, or encrypted reasoning."""
+    return base64.b64encode(_random.randbytes(size * 3 // 4)).decode()
+
+
+def pieces(text: str) -> list[str]:
+    return [text[at : at + _PIECE] for at in range(0, len(text), _PIECE)]
 
 
 def _name() -> str:
@@ -69,6 +85,7 @@ FEW_TOOLS = [
 MANY_TOOLS = FEW_TOOLS + [
     _tool(f"get_{word}", sentence(60), _name(), _name(), _name()) for word in WORDS[:16]
 ]
+INSTRUCTIONS = paragraphs(15_000)
 
 
 def call(name: str, **arguments: str) -> dict[str, Any]:
@@ -104,21 +121,25 @@ def answers(message: dict[str, Any], size: int) -> list[dict[str, Any]]:
     """What the agent sends after the model's `message`: about `size` bytes for a read."""
     calls = message.get("tool_calls")
     if not calls:
-        return [{"role": "user", "content": f"Next, in {_path()}: {sentence(20)}"}]
+        return [{"role": "user", "content": next_task()}]
+    each = size // len(calls)
     return [
-        {"role": "tool", "tool_call_id": one["id"], "content": _result(one, size // len(calls))}
+        {"role": "tool", "tool_call_id": one["id"], "content": result(**one["function"], size=each)}
         for one in calls
     ]
 
 
-def _result(one: dict[str, Any], size: int) -> str:
-    name = one["function"]["name"]
+def next_task() -> str:
+    return f"Next, in {_path()}: {sentence(20)}"
+
+
+def result(name: str, arguments: str, size: int) -> str:
     if name == "edit_file":
         return f"The file was updated:\n{code(size // 4)}"
     if name == "search_code":
         lines = _random.choices(_LINES, k=max(1, size // 120))
         return orjson.dumps([{"path": _path(), "line": line} for line in lines]).decode()
-    if "pytest" in one["function"]["arguments"]:
+    if "pytest" in arguments:
         tests = [f"{_path()}::test_{_name()} PASSED" for _ in range(max(1, size // 150))]
         return "\n".join([*tests, f"{len(tests)} passed in {_random.random():.2f}s"])
     return code(size)
