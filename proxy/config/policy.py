@@ -19,7 +19,7 @@ from proxy.config.addresses import (
 from proxy.config.base import Block, walk
 from proxy.config.contracts import Contract
 from proxy.config.errors import KeyPath
-from proxy.config.gates import GateTriggers
+from proxy.config.merging import merge_blocks, merge_rules, strictest
 from proxy.config.names import HeaderName, HeaderValue, Key, TenantName, UpstreamName
 from proxy.config.review import ReviewSettings
 from proxy.config.rules import Rules
@@ -226,7 +226,7 @@ class Policy(ReviewSettings):
         source = ("plans", own.plan or 0) if own.model_fields_set <= _NO_RULES else entry
         if (source, workflow) not in self._merged:
             blocks = self.blocks_of(entry, workflow)
-            self._merged[source, workflow] = _merged([block for _, block in blocks])
+            self._merged[source, workflow] = merge_blocks([block for _, block in blocks])
         return self._merged.setdefault((entry, workflow), self._merged[source, workflow])
 
     def blocks_of(self, tenant: str, workflow: str | None = None) -> list[tuple[KeyPath, Rules]]:
@@ -271,20 +271,24 @@ class Policy(ReviewSettings):
 
     def rules_while_stopped(self, tenant: str, workflow: str | None) -> Rules:
         """For a workflow that was named during a stop, which it may tighten and not loosen."""
-        return _strictest(self.rules_for(tenant, workflow), [self.rules_for(tenant)])
+        return strictest(self.rules_for(tenant, workflow), [self.rules_for(tenant)])
 
     def rules_unverified(self, tenant: str, workflow: str | None) -> Rules:
         """For a run whose record can't be read, so that it may be of any workflow."""
-        names = [None, *self.workflows_of(tenant)]
-        rules = self.rules_for(tenant, workflow)
-        if len(names) == 1:
+        key = (tenant if tenant in self.tenants else "*", workflow)
+        if rules := self._unverified.get(key):
             return rules
-        return _strictest(rules, [self.rules_for(tenant, name) for name in names])
+        rules, names = self.rules_for(tenant, workflow), self.workflows_of(tenant)
+        if names:
+            rules = strictest(rules, [self.rules_for(tenant, name) for name in (None, *names)])
+        if workflow is None or workflow in names:  # an agent may make up any number of others
+            self._unverified[key] = rules
+        return rules
 
     def over(self, preset: Defaults) -> "Policy":
         """A copy whose `defaults` are merged over the preset's."""
         blocks = (b.model_dump(exclude_unset=True, by_alias=True) for b in (preset, self.defaults))
-        return self.with_blocks(defaults=Defaults.model_validate(_over(*blocks)))
+        return self.with_blocks(defaults=Defaults.model_validate(merge_rules(*blocks)))
 
     def enforcing(self) -> "Policy":
         """A copy with nothing in shadow mode."""
@@ -304,7 +308,7 @@ class Policy(ReviewSettings):
     def with_blocks(self, **blocks: Any) -> "Policy":
         """A copy that has merged no rules yet."""
         copy = self.model_copy(update=blocks)
-        for cached in ("_merged", "has_allow", "resumes_after_outages"):
+        for cached in ("_merged", "_unverified", "has_allow", "resumes_after_outages"):
             vars(copy).pop(cached, None)
         return copy
 
@@ -345,63 +349,13 @@ class Policy(ReviewSettings):
         """By tenant or by plan, and by workflow."""
         return {}
 
+    @cached_property
+    def _unverified(self) -> dict[tuple[str, str | None], Rules]:
+        return {}
+
 
 _ONLY_TENANT = Tenant()
 _NO_RULES = {"keys", "plan", "allow_keyless"}
-
-
-def _strictest(rules: Rules, others: list[Rules]) -> Rules:
-    """The strictest of each key that says what a stopped run may do. The tenant's come first."""
-    every = [rules, *others]
-    tools = {
-        "read": others[0].tools.read,
-        "final": others[0].tools.final,
-        "write": list({glob: None for one in every for glob in one.tools.write}),
-    }
-    paused: dict[str, Any] = {
-        name: min(getattr(one.paused, name) for one in every) for name in ("reads", "model_calls")
-    }
-    if any(one.paused.final_answer == "replace" for one in every):
-        paused["final_answer"] = "replace"
-    # A call that a gate has blocked is judged anew each time, so the gate must stand as it was.
-    gates = {
-        name: gate
-        for name in GateTriggers.model_fields
-        if (gate := getattr(others[0].triggers, name)).action == "block"
-    }
-    return rules.model_copy(
-        update={
-            "mode": "shadow" if all(one.mode == "shadow" for one in every) else "enforce",
-            "tools": rules.tools.model_copy(update=tools),
-            "paused": rules.paused.model_copy(update=paused),
-            "read_only": any(one.read_only for one in every),
-            "triggers": rules.triggers.model_copy(update=gates),
-        }
-    )
-
-
-def _merged(blocks: list[Rules]) -> Rules:
-    merged: dict[str, Any] = {}
-    fields = set(Rules.model_fields)
-    for block in blocks:
-        merged = _over(merged, block.model_dump(exclude_unset=True, by_alias=True, include=fields))
-    return Rules.model_validate(merged)
-
-
-def _over(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    merged: dict[str, Any] = _merge(under, over)
-    if "allow" in over:  # its lists don't add up
-        merged["allow"] = under.get("allow", {}) | over["allow"]
-    return merged
-
-
-def _merge(under: Any, over: Any) -> Any:
-    """Maps merge key by key and lists add up, so that a tenant can't drop a gate by accident."""
-    if isinstance(under, dict) and isinstance(over, dict):
-        return under | {key: _merge(under.get(key), value) for key, value in over.items()}
-    if isinstance(under, list) and isinstance(over, list):
-        return under + over
-    return over
 
 
 def _secrets_at(path: tuple[str | int, ...], value: str) -> Iterator[str]:
