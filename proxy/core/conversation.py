@@ -61,6 +61,13 @@ class PrefixTokenCount(Struct):
     counted_by: str | None = None
 
 
+class PrefixPlaces(Struct):
+    """Likewise, how far the search for a history's places has come in its first `entries`."""
+
+    entries: int = 0
+    progress: Any = None
+
+
 class ModelRequest(Struct, kw_only=True):
     document: Any
     model: str = ""
@@ -84,6 +91,7 @@ class ModelRequest(Struct, kw_only=True):
     descriptions: ToolDescriptions | None = None  # made by `description_of`
     full_body: bytes | None = None  # the whole body, where `document` lacks its older turns
     prefix_tokens: PrefixTokenCount | None = None  # of those turns
+    prefix_places: PrefixPlaces | None = None
 
     @property
     def is_appended(self) -> bool:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.core.conversation import ModelRequest
 from proxy.core.errors import BadInput
@@ -76,8 +77,10 @@ class RequestCache:
         await asyncio.sleep(0)  # here and below, so that one large request doesn't stall the others
         prefix, end = ParsedPrefix(history_at=known.history_at), 0
         prefix.add(known)
-        for start, cut, part in older_parts(format, rest):
+        prefix.places = replace(known.places)
+        for start, cut, entries, part in older_parts(format, rest):
             prefix.history_at = prefix.history_at or start
+            prefix.places.entries += entries
             prefix.add(part)
             end = cut + len(body) - len(rest)
             await asyncio.sleep(0)

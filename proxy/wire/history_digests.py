@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from copy import copy
 from hashlib import blake2b
 from itertools import takewhile
 from typing import Any, Protocol
 
-from proxy.core.conversation import HistoryPlace, Item, ModelRequest, RawCall
+from proxy.core.conversation import HistoryPlace, Item, ModelRequest, PrefixPlaces, RawCall
 from proxy.core.errors import BadInput
 from proxy.core.hashing import digest
 from proxy.core.json import canonical, parse
@@ -31,30 +32,54 @@ class HistoryFormat(Protocol):
     def is_system(self, entry: Json) -> bool: ...
 
 
-def places_in(
-    format: HistoryFormat, request: ModelRequest, entries: list[Json]
-) -> dict[str, HistoryPlace]:
-    """By id, oldest first. System text, thinking and results' text don't count: they change."""
-    said = blake2b(digest(format.name, request.continues or "").encode())
-    places: dict[str, HistoryPlace] = {}
+class _PlaceFinder:
+    """System text, thinking and results' text don't count: they change."""
 
-    def add(index: int) -> None:
-        both = said.hexdigest()
-        places.setdefault(both[:24], HistoryPlace(both[:24], both[64:], index))
+    def __init__(self, format: HistoryFormat, continues: str, entries: list[Json]) -> None:
+        self.continues = continues
+        self.places: dict[str, HistoryPlace] = {}
+        self._format = format
+        self._said = blake2b(digest(format.name, continues).encode())
+        self._role = ""
+        self._entries_read = 0
+        self._add(sum(1 for _ in takewhile(format.is_system, entries)))
 
-    add(sum(1 for _ in takewhile(format.is_system, entries)))
-    role = ""
-    for index, entry in enumerate(entries, 1):
+    def read_on(self, entries: list[Json]) -> "_PlaceFinder":
+        """A copy that has read the rest of these too. This one may serve other requests."""
+        finder = copy(self)
+        finder.places, finder._said = self.places.copy(), self._said.copy()
+        for entry in entries[self._entries_read :]:
+            finder._read(entry)
+        return finder
+
+    def _read(self, entry: Json) -> None:
+        format = self._format
         for item in format.read_request("", {}, {format.history_key: [entry]}).history:
             if item.role == "system" or (mark := _mark(item)) is None:
                 continue
-            if item.role != role or item.call:
-                said.update(f"\n{item.role} ".encode())
-            said.update(mark.encode("utf-8", "surrogatepass"))
-            role = item.role
+            if item.role != self._role or item.call:
+                self._said.update(f"\n{item.role} ".encode())
+            self._said.update(mark.encode("utf-8", "surrogatepass"))
+            self._role = item.role
+        self._entries_read += 1
         if format.is_input(entry) and not format.is_system(entry):
-            add(index)
-    return places
+            self._add(self._entries_read)
+
+    def _add(self, index: int) -> None:
+        both = self._said.hexdigest()
+        self.places.setdefault(both[:24], HistoryPlace(both[:24], both[64:], index))
+
+
+def places_in(
+    format: HistoryFormat, request: ModelRequest, entries: list[Json]
+) -> dict[str, HistoryPlace]:
+    """By id, oldest first. Those in a long request's older turns are found only once."""
+    prefix, continues = request.prefix_places or PrefixPlaces(), request.continues or ""
+    finder: _PlaceFinder | None = prefix.progress
+    if finder is None or finder.continues != continues:
+        finder = _PlaceFinder(format, continues, entries)
+    prefix.progress = finder = finder.read_on(entries[: prefix.entries])
+    return finder.read_on(entries).places
 
 
 def request_key(name: str, request: ModelRequest, ignoring: str) -> str:

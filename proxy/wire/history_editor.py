@@ -15,9 +15,10 @@ from proxy.core.json import parse
 from proxy.core.model.insertions import Insertion
 from proxy.core.transaction import decode
 from proxy.wire.history_digests import HistoryFormat, places_in
+from proxy.wire.history_spans import splice_history
 from proxy.wire.json_access import Json, dump
 from proxy.wire.reply_documents import SEPARATOR, checking_shape
-from proxy.wire.splice import Added, splice
+from proxy.wire.splice import Added
 
 TEXT = "text"
 
@@ -116,7 +117,8 @@ class HistoryEditor(ABC):
                 self.continue_from(document, withheld.reply_id)
             else:
                 entries = self._edited_entries()
-        return splice(self._body, document | {self._format.history_key: entries})
+        key = self._format.history_key
+        return splice_history(self._body, key, self._entries, document | {key: entries})
 
     @classmethod
     def withheld_turn(cls, name: str, reply_id: str, document: Json, sent: Json) -> WithheldTurn:

@@ -1,21 +1,19 @@
 """Cutting the older turns off a long request, so that they are read once and not on every turn."""
 
-import re
 from collections.abc import Iterator
-from functools import cache
+from itertools import islice
 from typing import Any
 
-import msgspec
-from msgspec import Raw, Struct, field
+from msgspec import Struct, field
 
-from proxy.core.conversation import Item, ModelRequest, PrefixTokenCount
+from proxy.core.conversation import Item, ModelRequest, PrefixPlaces, PrefixTokenCount
 from proxy.core.json import parse
 from proxy.wire.format import Format
+from proxy.wire.history_spans import entry_spans
 
 _UNCACHED_ENTRIES = 6  # at the end, where clients move their cache marks from turn to turn
 _PART_BYTES = 128 * 1024
 _MAX_PART_ENTRIES = 10_000
-_COMMA = re.compile(rb"\s*,\s*")
 
 
 class ParsedPrefix(Struct, eq=False):
@@ -28,6 +26,7 @@ class ParsedPrefix(Struct, eq=False):
     provider_writes: list[str] = []
     media: int = 0
     prefix_tokens: PrefixTokenCount = field(default_factory=PrefixTokenCount)
+    places: PrefixPlaces = field(default_factory=PrefixPlaces)
 
     def without(self, body: bytes) -> bytes:
         """The same request, less these turns."""
@@ -48,36 +47,29 @@ class ParsedPrefix(Struct, eq=False):
         )
         request.media += self.media
         request.full_body, request.prefix_tokens = body, self.prefix_tokens
+        request.prefix_places = self.places
         self.prefix_tokens.items = len(self.history)
 
 
-def older_parts(format: Format, body: bytes) -> Iterator[tuple[int, int, ModelRequest]]:
-    """The history's older turns in parts, each with where it starts and where the next one does.
+def older_parts(format: Format, body: bytes) -> Iterator[tuple[int, int, int, ModelRequest]]:
+    """The history's older turns in parts: where each starts and ends, its entries, and itself.
 
     A part ends before a model's turn, so no call is parted from its result. A body that isn't
     laid out as expected has no parts, and is read whole.
     """
-    try:
-        entries = _decoder(format.history_key).decode(body).entries[:-_UNCACHED_ENTRIES]
-    except (msgspec.MsgspecError, ValueError, RecursionError):
-        return
-    head = re.search(rb'"%b"\s*:\s*\[\s*' % format.history_key.encode(), body)
-    at, enough = head.end() if head else 0, _PART_BYTES
+    count, spans = entry_spans(body, format.history_key)
+    count, enough = max(0, count - _UNCACHED_ENTRIES), _PART_BYTES
     starts: list[int] = []
-    for number, entry in enumerate(entries, 1):
-        end = at + len(entry)
-        if not body.startswith(entry, at) or not (comma := _COMMA.match(body, end)):
-            return
+    for number, (start, end) in enumerate(islice(spans, count), 1):
         if len(starts) > _MAX_PART_ENTRIES:
             return
-        starts.append(at)
-        at = comma.end()
-        if end - starts[0] < enough and number < len(entries):
+        starts.append(start)
+        if end - starts[0] < enough and number < count:
             continue
         read = parse(b"[%b]" % body[starts[0] : end])
         if cut := _last_turn_start(format, read):
             part = format.read_request("", {}, {format.history_key: read[:cut]})
-            yield starts[0], starts[cut], part
+            yield starts[0], starts[cut], cut, part
             del starts[:cut]
         enough = max(_PART_BYTES, 2 * (end - starts[0]))
 
@@ -87,9 +79,3 @@ def _last_turn_start(format: Format, entries: list[Any]) -> int:
         return type(entries[at]) is dict and format.is_input(entries[at])
 
     return next((at for at in range(len(entries) - 1, 0, -1) if is_input(at - 1) > is_input(at)), 0)
-
-
-@cache
-def _decoder(key: str) -> "msgspec.json.Decoder[Any]":
-    request = msgspec.defstruct("Entries", [("entries", list[Raw])], rename={"entries": key})
-    return msgspec.json.Decoder(request)

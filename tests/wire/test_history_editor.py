@@ -6,8 +6,10 @@ import msgspec
 import pytest
 
 from proxy.core.conversation import HistoryRepair
+from proxy.metering.request_cache import RequestCache
 from proxy.wire.history_editor import WithheldTurn
 from proxy.wire.history_prefix import ParsedPrefix, older_parts
+from proxy.wire.history_spans import splice_history
 from proxy.wire.registry import FORMATS
 from proxy.wire.splice import splice
 from tests.support.model import Turn
@@ -249,7 +251,7 @@ def test_an_abridged_request_is_edited_whole_and_takes_the_other_changes(format)
     for _ in range(8):
         client.hears(written(format).document)
     body, prefix = client.body(), ParsedPrefix()
-    [(prefix.history_at, end, part)] = older_parts(wire, body)
+    [(prefix.history_at, end, _, part)] = older_parts(wire, body)
     prefix.raw = memoryview(body)[:end]
     prefix.add(part)
     request = wire.read_request("", {}, json.loads(prefix.without(body)))
@@ -261,6 +263,46 @@ def test_an_abridged_request_is_edited_whole_and_takes_the_other_changes(format)
     sent = wire.with_repair(request, wire.with_model(request, editor.body(), "small"), None)
     sent = wire.ask_for_usage(request, sent)
     assert client.entries(sent) == client.entries(editor.body()) and b'small"' in sent
+
+
+@every_format
+async def test_a_cached_history_has_the_places_and_edits_of_one_that_is_read_whole(format):
+    async def no_limit(_):
+        pass
+
+    client, cache, places, remembered = Client(format), RequestCache(), [], set()
+    for turn in range(30):
+        places.append(client.editor().end())
+        client.hears(written(format).document, f"result {turn} " * 500)
+        request = await cache.read(client.wire, "", {}, client.body(), no_limit)
+        cached, whole = client.wire.history_editor(request, client.body()), client.editor()
+        assert cached.end() == whole.end()
+        assert [cached.find(place.id) for place in places] == places
+        for editor in (cached, whole):
+            for place in places[::7]:
+                editor.insert(place, "Stop.")
+        assert cached.body() == whole.body()
+        remembered.add(request.prefix_places and request.prefix_places.entries)
+    assert len(remembered) > 3, "the cached part must have grown several times"
+
+
+def test_splicing_a_history_by_stretches_writes_any_change():
+    for seed in range(1000):
+        chance = random.Random(seed)
+        texts = ["é", 'é"]', "", "same", "same"] + ["\ud800"] * (seed % 10 == 0)
+        old = [{"say": chance.choice(texts)} for _ in range(chance.randrange(8))]
+        decoy = {"copy": {"log": old}} if seed % 7 == 0 else {}
+        body = json.dumps(decoy | {"log": old, "n": 1}, indent=chance.choice([None, 1])).encode()
+        document = json.loads(body)
+        old = document["log"]
+        assert decoy or splice_history(body, "log", old, document) == body, seed
+        new = list(old)
+        for _ in range(chance.randrange(4)):
+            at = chance.randrange(len(new) + 1)
+            other = chance.choice([[], [{"say": "new"}], old[:1], old[-2:]])
+            new[at : at + chance.randrange(2)] = other
+        wanted = document | {"log": new, "n": 2}
+        assert json.loads(splice_history(body, "log", old, wanted)) == wanted, seed
 
 
 def test_splicing_writes_any_change_and_nothing_else():

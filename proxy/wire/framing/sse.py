@@ -15,6 +15,7 @@ _CR = ord("\r")
 _BOM = b"\xef\xbb\xbf"
 # A blank line. After LF, a CR at the very end waits for the LF that is probably on its way.
 _BLANK_LINE = re.compile(rb"\n\n|\r\r|\n\r(?:\n|(?=[^\n]))")
+_PLAIN_BLANK_LINE = re.compile(rb"\n\n")  # several times faster to find
 _USUAL_EVENT = re.compile(rb"(?:event: ([\w.]+)\n)?data: (.*)\n\n")
 
 
@@ -43,7 +44,8 @@ class EventSplitter:
         scanned = max(len(buffer) - 2, 0)
         buffer += chunk
         start = 0
-        for end in [blank.end() for blank in _BLANK_LINE.finditer(buffer, scanned)]:
+        pattern = _PLAIN_BLANK_LINE if buffer.find(_CR, scanned) < 0 else _BLANK_LINE
+        for end in [blank.end() for blank in pattern.finditer(buffer, scanned)]:
             self._check(end - start)
             yield self._event(bytes(buffer[start:end]))
             start = end
