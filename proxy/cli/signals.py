@@ -66,7 +66,8 @@ def show(
     for call in signal["blocked_calls"]:
         if call["is_cut"]:
             call |= client.get(f"/api/v1/signals/{signal['id']}/calls/{call['id']}")
-    signal["waiting"] = client.get(f"/api/v1/signals/{signal['id']}/waiting")
+    if signal["status"] != "resolved":
+        signal["waiting"] = client.get(f"/api/v1/signals/{signal['id']}/waiting")
     print_signal(signal, client.url)
 
 

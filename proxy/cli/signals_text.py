@@ -85,7 +85,8 @@ def _sections(signal: SignalJson, url: str) -> Iterator[tuple[str, Iterable[str 
     recovery = signal["recovery"] or {}
     yield "Recovery", (f"{name}: {value}" for name, value in recovery.items() if value)
     yield "Budget", (
-        f"{quantity(gauge['used'], name)} of {quantity(gauge['limit'], name)}"
+        f"{quantity(gauge['used'], name)}{' + unpriced' * bool(gauge.get('unpriced_tokens'))} "
+        f"of {quantity(gauge['limit'], name)}"
         for name, gauge in signal["budget"].items()
         if gauge["limit"] is not None
     )  # fmt: skip

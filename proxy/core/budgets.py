@@ -154,6 +154,12 @@ def window_name(who: str, stamp: str, dimension: str) -> str:
     return f"{who}/{stamp}/{dimension}"
 
 
+def overlaps_day(name: str, day: str) -> bool:
+    """Whether the tenant's window of this name and the day have any time in common."""
+    stamp, week = name.rsplit("/", 2)[1], f"{date.fromisoformat(day):%G-W%V}"
+    return stamp == week or day.startswith(stamp) or stamp.startswith(day)
+
+
 def periods(now: float, zone: str | None = None) -> tuple[tuple[str, str, float], ...]:
     """Each period that `now` is in, with its stamp and its end."""
     return _periods(int(now // 60), zone)

@@ -82,6 +82,7 @@ class RunClosed(Event, frozen=True):
     reason: str
     by: str
     usage: dict[str, float]
+    unpriced_tokens: int | None = None  # that its dollars leave out, if any
 
 
 class TenantErased(Event, frozen=True):
@@ -96,6 +97,7 @@ class ModelCharged(Event, frozen=True):
     upstream: str | None
     tokens: int
     nanos: int
+    unpriced_tokens: int = 0
 
 
 class UpstreamReplied(Event, frozen=True):

@@ -93,7 +93,8 @@ def settle(ctx: RunContext, lease_id: str, spent: Amount | None) -> None:
     total = lease.amount if spent is None else spent
     held, owed, charges = lease.amount, total, _by_model(total, 1)
     if lease.charged:
-        owed = Amount(total.tokens - held.tokens, total.nanos - held.nanos)
+        unpriced = total.unpriced_tokens - held.unpriced_tokens
+        owed = Amount(total.tokens - held.tokens, total.nanos - held.nanos, unpriced)
         held, charges = _NOTHING, _by_model(lease.amount, -1) + charges
     if charges:
         day = lease.day or day_of(ctx.now, ctx.rules.budgets.timezone)
@@ -108,7 +109,8 @@ def settle(ctx: RunContext, lease_id: str, spent: Amount | None) -> None:
     else:
         ctx.txn.put(key, None)
     if owed.tokens > 0:
-        ctx.txn.emit(ModelCharged(*ctx.subject, ctx.upstream, owed.tokens, owed.nanos))
+        figures = (owed.tokens, owed.nanos, owed.unpriced_tokens)
+        ctx.txn.emit(ModelCharged(*ctx.subject, ctx.upstream, *figures))
 
 
 def _by_model(amount: Amount, sign: int) -> list[tuple[str, ModelSpend]]:

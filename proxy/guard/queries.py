@@ -201,6 +201,7 @@ class Spent(NamedTuple):
     dimension: str
     used: float
     limit: float | None
+    window: str = ""  # its name
 
     @property
     def share(self) -> float:
@@ -228,10 +229,11 @@ async def spent_against_limits(runner: RuleRunner, tenant: str) -> list[Spent]:
     if not limited:
         return []
     counts = await runner.store.counts([keys.window(tenant, window.name) for window, _ in limited])
-    return [
-        Spent(w.label, w.dimension, _scaled(count.used, w.dimension), _scaled(limit, w.dimension))
-        for (w, limit), count in zip(limited, counts, strict=True)
-    ]
+    spent = []
+    for (window, limit), count in zip(limited, counts, strict=True):
+        used, most = (_scaled(amount, window.dimension) for amount in (count.used, limit))
+        spent.append(Spent(window.label, window.dimension, used, most, window.name))
+    return spent
 
 
 def _scaled(amount: int, dimension: str) -> float:

@@ -41,6 +41,8 @@ class Totals:
             case ModelCharged():
                 new["tokens", event.upstream or ""] += event.tokens
                 new["spend_usd", event.upstream or ""] += max(0, event.nanos) / NANOS
+                if event.unpriced_tokens > 0:
+                    new["unpriced_tokens", event.upstream or ""] += event.unpriced_tokens
             case CallRefused():
                 new["refusals", event.problem] += 1
             case SignalRaised():

@@ -20,6 +20,7 @@ _COUNTERS = {
     "replies": ("Upstreams' replies, by the route they were given.", "upstream", "route"),
     "tokens": ("Model tokens charged.", "upstream"),
     "spend_usd": ("Dollars charged for models with a known price.", "upstream"),
+    "unpriced_tokens": ("Model tokens that `spend_usd` leaves out.", "upstream"),
     "refusals": ("Calls that a rule refused or held.", "kind"),
     "signals": ("Signals raised.", "trigger", "severity", "route", "action"),
     "decisions": ("Decisions and endings.", "decision", "by"),

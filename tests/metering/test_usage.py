@@ -99,6 +99,22 @@ async def test_every_total_says_what_it_leaves_out(mayday, model):
         assert refused.exit_code == 1 and f"`{option}`" in refused.stderr
 
 
+async def test_a_dollar_budget_says_what_it_leaves_out(mayday, model):
+    budgets = "{run: {usd: 5}, tenant: {month: {usd: 9}}}"
+    m = await mayday(f"{POLICY}defaults: {{mode: shadow, budgets: {budgets}}}")
+    model.says(Turn("Hi.", usage=(6_000_000, 0)))
+    await turn(m, "acme", "a", "ours")
+    signal, (headers, _) = await m.pause("a", "acme"), await session_of(m, m.token)
+    page = await fetch(m, "GET", "/spend?tenant=acme&unit=tokens", headers=headers)
+    assert b"$0.00 + unpriced</b> of $9.00" in page.body
+    assert "$0.00 + unpriced of $5.00" in (await command(m, "show", signal["id"])).stdout
+    metrics = (await fetch(m, "GET", "/metrics", headers=headers)).body
+    assert b'mayday_unpriced_tokens_total{upstream="openai"} 6e+06' in metrics
+    await m.decide(signal, "close")
+    entries = map(json.loads, (await command(m, "audit")).stdout.splitlines())
+    assert [one["unpriced_tokens"] for one in entries if one["kind"] == "outcome"] == [6_000_000]
+
+
 async def test_images_and_sound_are_charged_however_they_are_sent(mayday):
     async def answer(request):
         await request.read()

@@ -6,7 +6,7 @@ import pytest
 
 from proxy.config.errors import PolicyError
 from proxy.core import keys
-from proxy.core.budgets import Amount, periods
+from proxy.core.budgets import Amount, overlaps_day, periods
 from proxy.core.leases import settle
 from proxy.core.model_spend import MAX_MODELS, OTHER_MODELS, ModelSpend
 from proxy.core.usage_records import UsageRecord
@@ -16,6 +16,21 @@ from tests.rules.test_budgets import budgeted
 
 def at(text):
     return datetime.fromisoformat(text).timestamp()
+
+
+@pytest.mark.parametrize(
+    ("day", "overlapping"),
+    [
+        ("2027-01-01", "minute hour day week month"),
+        ("2026-12-28", "week"),
+        ("2027-01-10", "month"),
+        ("2026-12-27", ""),
+    ],
+)
+def test_which_windows_a_day_is_in(day, overlapping):
+    windows = periods(at("2027-01-01T12:00Z"))
+    found = [period for period, stamp, _ in windows if overlaps_day(f"tenant/{stamp}/usd", day)]
+    assert found == overlapping.split()
 
 
 def test_windows_in_utc_keep_their_names():

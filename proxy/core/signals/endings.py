@@ -37,7 +37,8 @@ def close_run(
         elif ends(signal):
             record_decision(txn, signal, ctx, replace(decision, useful=None), resolves=True)
     end_recoveries(ctx, "stopped")
-    txn.emit(RunClosed(*ctx.subject, reason, decision.by, run_usage(run, ctx.now)))
+    usage = run_usage(run, ctx.now)
+    txn.emit(RunClosed(*ctx.subject, reason, decision.by, usage, run.unpriced_tokens or None))
 
 
 def resume_after_outage(txn: Transaction, signal: Signal, ctx: RunContext | None) -> None:

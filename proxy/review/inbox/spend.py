@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 from aiohttp import web
 
 from proxy.core import keys
-from proxy.core.budgets import UNPRICED, Dimension
+from proxy.core.budgets import UNPRICED, Dimension, overlaps_day
 from proxy.core.run import ScopePauses
 from proxy.core.top_ups import limited_windows
 from proxy.core.validation import validate
@@ -86,16 +86,21 @@ async def _card(req: ReviewerRequest, spend: TenantSpend) -> dict[str, Any]:
     guard, tenant = req.guard, spend.tenant
     limits = guard.policy.rules_for(tenant).budgets
     pauses = await guard.records.get(keys.scope_pauses(tenant)[0], ScopePauses)
-    unpriced = await queries.spent_by_day(guard, tenant, UNPRICED, DAYS)
+    of_month = await queries.spent_by_day(guard, tenant, UNPRICED, max(DAYS, 31))
+    unpriced, unpriced_days = of_month[-DAYS:], [day.label for day in of_month if day.used]
     last_seen = await guard.records.get(keys.unpriced_models(tenant), dict[str, str]) or {}
     limited = limited_windows(guard.policy, tenant, "any user", guard.clock())
+    windows = await queries.spent_against_limits(guard, tenant)
     return {
         "tenant": tenant,
         "unpriced": {day.label: day.used for day in unpriced if day.used},
         "unpriced_models": [name for name, day in last_seen.items() if day >= unpriced[0].label],
         "timezone": limits.timezone or "UTC",
         "days": spend.days,
-        "windows": await queries.spent_against_limits(guard, tenant),
+        "windows": windows,
+        "unpriced_windows": [
+            one for one in windows if any(overlaps_day(one.window, day) for day in unpriced_days)
+        ],
         "tenant_windows": [one for one in limited if one.name.startswith("tenant/")],
         "user_windows": [one for one in limited if one.name.startswith("user:")],
         "warn_at": limits.warn_at,
