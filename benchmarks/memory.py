@@ -24,10 +24,12 @@ import uvloop
 from aiohttp import web
 from yarl import URL
 
-from benchmarks.speed.agents import HEADERS, WORKS, Agent
+from benchmarks.speed.agents import Agent
+from benchmarks.speed.clients import HEADERS
 from benchmarks.speed.processes import Failed, free_port
 from benchmarks.speed.report import table
 from benchmarks.speed.targets import Bench, Target
+from benchmarks.speed.works import WORKS
 
 REQUEST_BYTES = 800_000
 REPLY_BYTES = 16_000_000
@@ -46,10 +48,10 @@ UNREAD = {
     "model": ("POST", f"{_CHAT}?large", _ASK),
     "model-gzip": ("POST", f"{_CHAT}?large&gzip", _ASK),
     "model-stream": ("POST", f"{_CHAT}?large", _ASK | {"stream": True}),
-    "http": ("GET", "/crm/export", None),
-    "mcp-read": ("POST", "/desk", _mcp("get_export")),
-    "mcp-write": ("POST", "/desk", _mcp("create_export")),
-    "mcp-stream": ("POST", "/desk?stream", _mcp("get_export")),
+    "http": ("GET", "/shop/export", None),
+    "mcp-read": ("POST", "/mcp/rpc", _mcp("get_export")),
+    "mcp-write": ("POST", "/mcp/rpc", _mcp("create_export")),
+    "mcp-stream": ("POST", "/mcp/rpc?stream", _mcp("get_export")),
 }
 
 
@@ -78,7 +80,7 @@ class Upstream:
         stream, headers = b'"stream":true' in start[:200], {}
         if request.path == "/export":
             body = self._text
-        elif request.path == "/mcp":
+        elif request.path == "/rpc":
             stream = "stream" in request.query
             body = self._event if stream else self._result
         elif "gzip" in request.query:
@@ -105,16 +107,6 @@ def _completion(message: dict[str, Any], stream: bool) -> bytes:
     usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
     body = orjson.dumps({"model": "gpt-4o-mini", "choices": [choice | said], "usage": usage})
     return b"data: %b\n\ndata: [DONE]\n\n" % body if stream else body
-
-
-class MemoryBench(Bench):
-    def policy(self, store: str, **rules: Any) -> Path:
-        file = super().policy(store, **rules)
-        policy = orjson.loads(file.read_bytes())
-        policy["upstreams"]["crm"] = {"kind": "http", "url": self.model_url}
-        policy["upstreams"]["desk"] = {"kind": "mcp", "url": f"{self.model_url}/mcp"}
-        file.write_bytes(orjson.dumps(policy))
-        return file
 
 
 def _megabytes(target: Target, field: str) -> int:
@@ -169,7 +161,7 @@ async def crowd(bench: Bench, upstream: Upstream, calls: int, stream: bool) -> l
 
 async def unread(bench: Bench, upstream: Upstream, name: str, clients: int) -> int:
     """No client reads until the peak has stopped growing. Then each must get its whole reply."""
-    target = await bench.mayday()
+    target = await bench.mayday(mcp=True)
     await _small_call(bench, target)
     method, path, document = UNREAD[name]
     with ExitStack() as stack:
@@ -209,7 +201,7 @@ async def main(options: argparse.Namespace) -> None:
     runner = web.ServerRunner(web.Server(upstream.handle, access_log=None), shutdown_timeout=1)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", port, backlog=2048).start()
-    async with MemoryBench() as bench:
+    async with Bench() as bench:
         bench.model_url = f"http://127.0.0.1:{port}"
         rows = [
             [name, *await crowd(bench, upstream, options.calls, stream)]
