@@ -74,7 +74,7 @@ class EventRelay:
                 for piece in decoder.pieces(chunk) if chunk else ():
                     unpassed += len(piece)
                     if unpassed > SMALL:
-                        await exchange.reserve_memory(self._ctx, unpassed)
+                        await self._reserve_memory(unpassed)
                     for event in self._splitter.events(piece):
                         await self._pass(event)
                         unpassed -= len(event.raw)
@@ -95,6 +95,12 @@ class EventRelay:
         except BadInput as error:
             return UnreadableReply(self._ctx, error)
         return None
+
+    async def _reserve_memory(self, size: int) -> None:
+        clock = asyncio.get_running_loop().time
+        began = clock()
+        await self._exchange.reserve_memory(self._ctx, size)
+        self._give_up_at += clock() - began  # that wait was not the server's
 
     async def _pass_last(self, event: sse.ServerSentEvent) -> None:
         """Half an event would run into the one that Mayday adds in place of the answer."""

@@ -93,26 +93,25 @@ class ModelCallHandler:
             raise await failures.no_reply(reservation, failure) from None
 
     async def _admit(self) -> None:
+        """Whether it is admitted or held, the call then waits, and counts as what it keeps."""
         ctx, call = self._ctx, self._reservation.call
         try:
             await self._reservation.admit()
         finally:
             ctx.memory.end_parsing()
-            if self._request.full_body:
-                older = call.abridged.size if call.abridged else len(call.body)
-            else:
-                older = 0
-            edited = 2 * len(call.body) if call.history else 0  # parsed again, and written out
-            ctx.keep_only(call.body, ctx.parsed_bytes + older + edited)
+            kept = ctx.parsed_bytes
+            if self._request.full_body:  # its older turns are not in that document
+                kept += call.abridged.size if call.abridged else len(call.body)
+            if call.history:  # parsed again to be steered, and written out
+                kept += 2 * len(call.body)
+            ctx.keep_only(call.body, kept)
 
     async def _ask_model(self) -> web.StreamResponse:
         ctx, request, body = self._ctx, self._request, self._changed_body()
-        # What the provider keeps under an id or in a conversation must be seen, to be recorded.
-        outlasts = not request.stream and (request.background or request.in_conversation)
         asks_for_usage, was_rejected = bool(request.document), False
         while True:
             reply = await self._send(self._asking_for_usage(body) if asks_for_usage else body)
-            with reply, nullcontext() if outlasts else ctx.on_hang_up(reply.close):
+            with reply, nullcontext() if self._outlasts_agent else ctx.on_hang_up(reply.close):
                 await self._read_head(reply)
                 if request.usage_added and await usage_option.is_rejection(reply):
                     request.usage_added, asks_for_usage, was_rejected = False, False, True
@@ -121,6 +120,12 @@ class ModelCallHandler:
                     model = self._reservation.call.model or request.model
                     usage_option.remember_rejection(ctx.target, model)
                 return await self._relay(reply)
+
+    @property
+    def _outlasts_agent(self) -> bool:
+        """A reply that the provider goes on with, or adds to a conversation, must be recorded."""
+        request = self._request
+        return not request.stream and (request.background or request.in_conversation)
 
     def _changed_body(self) -> bytes:
         ctx, reservation, format, request = (
@@ -191,7 +196,7 @@ class ModelCallHandler:
 
     async def _relay_unstreamed(self, reply: UpstreamReply) -> web.StreamResponse:
         ctx, reservation, limits = self._ctx, self._reservation, self._ctx.policy.limits
-        reserve = ctx.reserve_reply_memory
+        reserve = partial(ctx.reserve_reply_memory, outlast=self._outlasts_agent)
         body = await reply.start(limits.withheld_bytes, reserve)
         try:
             if len(body) > limits.withheld_bytes:

@@ -167,7 +167,7 @@ async def test_a_long_history_is_whole_again_for_a_kept_reply_and_a_correction(
     model.says(refund(6000), refund(4000), "Done.")
     first, signal = await held(m, agent)
     second = asyncio.create_task(agent.turn())
-    assert "takes the place of this one" in (await first).error["message"]
+    assert "takes the place of this one" in (await asyncio.wait_for(first, 30)).error["message"]
     assert len(model.requests) == 1
     await m.decide(signal, "reject", tell=WORDS)
     heard = await second
