@@ -60,7 +60,7 @@ class Upstream(Block):
         None,
         gt=0,
         description="Seconds of silence before giving up. Default: 600 for `model`, 60 for "
-        "`http`, 300 for `mcp`.",
+        "`http`, 300 for `mcp`. A client that reads nothing for as long, or for 60, is cut off.",
     )
     contract: str | None = Field(
         None, description="A contract's name, a file beside the policy, or the contract itself."
