@@ -1,7 +1,7 @@
 """A model's stream on its way to the agent."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from contextlib import suppress
 
 from aiohttp import web
@@ -20,6 +20,24 @@ from proxy.wire.format import Format
 from proxy.wire.stream_buffer import MAX_STREAM_BYTES, StreamBuffer
 
 _CHECK_BYTES = 16 * 1024  # of a stream, between two looks for a passage that repeats
+
+
+class _DecodedReply:
+    """A piece at a time, since one compressed chunk can stand for hundreds of megabytes."""
+
+    ended = False  # `chunk` tells
+
+    def __init__(self, reply: UpstreamReply) -> None:
+        self._reply = reply
+        self._decoder = Decoder(reply.coding, MAX_STREAM_BYTES)
+        self._pieces: Iterator[bytes] = iter(())
+
+    async def chunk(self) -> bytes:
+        while not (piece := next(filter(None, self._pieces), b"")):
+            if not (coded := await self._reply.chunk()):
+                break
+            self._pieces = self._decoder.pieces(coded)
+        return piece
 
 
 class ClientStream:
@@ -60,7 +78,7 @@ class ClientStream:
         """Feed the buffer to the end. False if, being `lenient`, it passed the rest on unread."""
         reader, loop = buffer.reader, asyncio.get_running_loop()
         self._status, self._headers = reply.status, reply.headers
-        decoder, is_coded = Decoder(reply.coding, MAX_STREAM_BYTES), bool(reply.coding)
+        source = _DecodedReply(reply) if reply.coding else reply
         for name in ("Content-Length", "Content-Encoding"):
             self._headers.popall(name, None)
         self.buffers_text = self.reservation.admitted.keeps_text or buffer is not self.buffer
@@ -71,18 +89,16 @@ class ClientStream:
         received, sent, check_at = 0, 0, _CHECK_BYTES
         while True:
             if self._response and not reader.buffering:
-                chunk, due = await reply.chunk(), 0
+                chunk, due = await source.chunk(), 0
             else:
                 due = due or loop.time() + interval
-                if (late := await _chunk_by(reply, due, loop)) is None:
+                if (late := await _chunk_by(source, due, loop)) is None:
                     await self.write(self.buffer.keep_alive() if reader.buffering else b"")
                     due = 0
                     continue
                 chunk = late
             if not chunk:
                 return True
-            if is_coded:
-                chunk = decoder.feed(chunk)
             if lenient:
                 unsent += chunk
             try:
@@ -91,8 +107,8 @@ class ClientStream:
                 if not lenient:
                     raise
                 await self.write(bytes(unsent))
-                while chunk := await reply.chunk():
-                    await self.write(decoder.feed(chunk))
+                while chunk := await source.chunk():
+                    await self.write(chunk)
                 return False
             if passed:
                 sent += len(passed)
@@ -149,7 +165,7 @@ class ClientStream:
 
 
 async def _chunk_by(
-    reply: UpstreamReply, due: float, loop: asyncio.AbstractEventLoop
+    reply: UpstreamReply | _DecodedReply, due: float, loop: asyncio.AbstractEventLoop
 ) -> bytes | None:
     if reply.ended:
         return b""
