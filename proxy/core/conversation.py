@@ -54,7 +54,7 @@ class Usage(Struct, frozen=True):
 
 
 class PrefixTokenCount(Struct):
-    """The tokens of a history's first items, shared by the requests that begin with them."""
+    """The tokens of a history's first turns, shared by the requests that begin with them."""
 
     items: int = 0
     tokens: int = 0
@@ -76,6 +76,7 @@ class ModelRequest(Struct, kw_only=True):
     choices: int = 1
     # Oldest first. Reasoning, and what the provider's own tools did, have the role `system`.
     history: list[Item] = []
+    instruction_items: int = 0  # its first ones, which the request has beside its turns
     item_ids: list[str] = []  # the provider's, of earlier replies' items; may stand in for them
     tools: list[Any] = []  # the definitions, as the format writes them
     tool_text: str = ""

@@ -79,6 +79,8 @@ class ModelReservation(Reservation):
         self._format = format
         self._is_prepared = False
         self._awaits_reply = False
+        upstream = runner.policy.upstreams.get(call.upstream)
+        self._url = upstream.url if upstream else ""  # a price depends on the provider
         self._asked = ""  # the model that the upstream is asked for
         self._priced = PricedModel("")
         self._watched: dict[str, int] = {}
@@ -125,8 +127,12 @@ class ModelReservation(Reservation):
 
     async def record_usage(self, usage: Usage, model: str) -> None:
         """`model` is the one that answered, where the reply names it."""
-        self.charge(Usage(usage.input, usage.output))  # should the look-up be cancelled
-        self.call.spent = await self._runner.prices.charge(usage, model, self._asked, self._url())
+        try:
+            spent = await self._runner.prices.charge(usage, model, self._asked, self._url)
+        except BaseException:  # such as a look-up that is cancelled
+            self.charge(Usage(usage.input, usage.output))
+            raise
+        self.usage, self.call.spent, self._awaits_reply = usage, spent, False
 
     async def record_reply(
         self, reply: ModelReply, recording: ReplyRecording | None = None
@@ -266,7 +272,7 @@ class ModelReservation(Reservation):
             return request
         entries = {format.history_key: request.full_document()[format.history_key]}
         turns = format.read_request("", {}, entries).history
-        return replace(request, history=unabridged(request.history, abridged, turns))
+        return replace(request, history=unabridged(request, abridged, turns))
 
     def _secret(self, request_key: str) -> str:
         return digest(request_key, self._upstream, self.call.credentials(), self._caller.user or "")
@@ -288,9 +294,5 @@ class ModelReservation(Reservation):
         self._is_unjudged = True
 
     async def _price(self, model: str) -> None:
-        self._asked, self._priced = model, await self._runner.prices.model(model, self._url())
+        self._asked, self._priced = model, await self._runner.prices.model(model, self._url)
         self.call.max_amounts = {model: self._priced.most(self.call.max_usage)}
-
-    def _url(self) -> str:
-        upstream = self._runner.policy.upstreams.get(self._upstream)
-        return upstream.url if upstream else ""

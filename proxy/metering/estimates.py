@@ -9,22 +9,23 @@ from proxy.core.conversation import Item, ModelReply, ModelRequest, PrefixTokenC
 from proxy.metering.tokens import TokenCounter
 
 _BATCH_ITEMS = 1000  # items of a history; other requests get their turn between
+_NO_PREFIX = PrefixTokenCount()
 _PER_MESSAGE = 4  # roles and separators
 _PER_MEDIUM = 1000  # an image, a sound or a file
 
 
 async def input_tokens(counter: TokenCounter, request: ModelRequest) -> int:
     history = request.history
-    prefix = request.prefix_tokens or PrefixTokenCount(counted_by=counter.status)
-    if prefix.counted_by != (status := counter.status):
+    prefix = request.prefix_tokens or _NO_PREFIX
+    first = request.instruction_items
+    end = first + prefix.items
+    if prefix.items and prefix.counted_by != (status := counter.status):
         tokens = 0
-        for start in range(0, prefix.items, _BATCH_ITEMS):
-            tokens += await counter.count(
-                _texts(history[start : min(start + _BATCH_ITEMS, prefix.items)])
-            )
+        for start in range(first, end, _BATCH_ITEMS):
+            tokens += await counter.count(_texts(history[start : min(start + _BATCH_ITEMS, end)]))
             await asyncio.sleep(0)
         prefix.tokens, prefix.counted_by = tokens, status
-    new = await counter.count([*_texts(history[prefix.items :]), request.tool_text])
+    new = await counter.count([*_texts(history[:first] + history[end:]), request.tool_text])
     return prefix.tokens + new + _PER_MESSAGE * len(history) + _PER_MEDIUM * request.media
 
 

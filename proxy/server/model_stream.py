@@ -88,7 +88,7 @@ class ClientStream:
         unsent, due = bytearray(), loop.time() + interval
         received, sent, check_at = 0, 0, _CHECK_BYTES
         while True:
-            if self._response and not reader.buffering:
+            if self._response is not None and not reader.buffering:
                 chunk, due = await source.chunk(), 0
             else:
                 due = due or loop.time() + interval
@@ -114,7 +114,7 @@ class ClientStream:
                 sent += len(passed)
                 if lenient:
                     del unsent[: len(passed)]
-                await (self._response or self).write(passed)
+                await (self if self._response is None else self._response).write(passed)
             if (received := received + len(chunk)) >= check_at:
                 check_at = received + max(_CHECK_BYTES, received // 8)  # each look reads it all
                 await self._reserve_memory(check_at, received - sent)

@@ -20,11 +20,17 @@ class HistoryBuilder:
 
     def __init__(self) -> None:
         self.media = 0
+        self.instruction_items = 0
         self._media_hash = 0  # of what the next message or result holds
         self._items: list[Item] = []
         self._calls: dict[str, RawCall] = {}
         self._turn_text: list[str] = []
         self._turn_calls: list[Item] = []
+
+    def add_instructions(self, text: str) -> None:
+        """System text that a format has beside its history. It comes before all else."""
+        self.add_message("system", text)
+        self.instruction_items = len(self._items)
 
     def add_message(self, role: Literal["system", "user"], text: str) -> None:
         self.end_turn()

@@ -40,7 +40,8 @@ class ParsedPrefix(Struct, eq=False):
 
     def restore(self, request: ModelRequest, body: bytes) -> None:
         """Give a request that was read `without` these turns all that they held."""
-        request.history = self.history + request.history
+        at = request.instruction_items
+        request.history[at:at] = self.history
         request.tools = request.tools + self.tools
         request.provider_writes = list(
             dict.fromkeys(request.provider_writes + self.provider_writes)

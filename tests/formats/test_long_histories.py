@@ -3,7 +3,6 @@
 import asyncio
 import json
 import random
-from collections import Counter
 from itertools import cycle
 
 import pytest
@@ -33,9 +32,7 @@ def grow(talk, seeded, size):
 
 
 def told(request):
-    """System text has no place in the order that rules go by."""
-    turns = [item for item in request.history if item.role != "system"]
-    return turns, Counter(request.history), request.media, request.model, request.stream
+    return request.history, request.media, request.model, request.stream
 
 
 @pytest.mark.parametrize(("name", "layout"), list(zip(FORMATS, cycle(LAYOUTS))))
@@ -55,6 +52,7 @@ async def test_each_turn_reads_as_if_it_were_read_whole(name, layout):
         assert told(request) == told(whole)
         assert await input_tokens(counter, request) == await input_tokens(counter, whole)
         assert request.full_document() == talk.body
+        assert format.request_key(request, "") == format.request_key(whole, "")
         parsed += len(request.document[format.history_key]) / len(talk.history)
     assert parsed < 120 / 2, "most of the entries were not parsed again"
 

@@ -19,7 +19,8 @@ class Abridged(NamedTuple):
 def abridge(request: ModelRequest) -> Abridged | None:
     """Only turns that the request's `document` lacks are dropped, since it would keep others."""
     history = request.history
-    cut = min(request.prefix_tokens.items if request.prefix_tokens else 0, len(history) - _LATEST)
+    older = request.instruction_items + request.prefix_tokens.items if request.prefix_tokens else 0
+    cut = min(older, len(history) - _LATEST)
     while cut > 0 and history[cut].role not in ("user", "result"):
         cut -= 1
     opening = next((at + 1 for at in range(cut) if history[at].role in ("assistant", "call")), None)
@@ -30,6 +31,7 @@ def abridge(request: ModelRequest) -> Abridged | None:
     return Abridged(cut, len(history) - cut, sum(len(item.text) for item in kept))
 
 
-def unabridged(history: list[Item], abridged: Abridged, turns: list[Item]) -> list[Item]:
+def unabridged(request: ModelRequest, abridged: Abridged, turns: list[Item]) -> list[Item]:
     """`turns` is the history as it reads without the request's other members."""
-    return turns[: abridged.older] + history[-abridged.latest :]
+    whole = request.history[: request.instruction_items] + turns
+    return whole[: abridged.older] + request.history[-abridged.latest :]

@@ -48,7 +48,7 @@ class ConverseFormat(BedrockFormat):
     def read_request(self, path: str, query: Mapping[str, str], document: Any) -> ModelRequest:
         body = require_object(document, "The request")
         history = HistoryBuilder()
-        history.add_message("system", _text(history, objects(body.get("system"), "`system`")))
+        history.add_instructions(_text(history, objects(body.get("system"), "`system`")))
         for message in objects(body.get("messages"), "`messages`"):  # a stored prompt needs none
             _read_message(history, message)
         config, extra = _section(body, "toolConfig"), body.get("additionalModelRequestFields")
@@ -63,6 +63,7 @@ class ConverseFormat(BedrockFormat):
             stream=asks_for_stream(path),
             output_limit=positive(limit, "`maxTokens`"),
             history=history.items(),
+            instruction_items=history.instruction_items,
             tools=tools + hosted,
             tool_text=json_text(listed) if listed else "",
             media=history.media,

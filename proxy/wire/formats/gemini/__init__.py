@@ -75,6 +75,7 @@ class GeminiFormat(Format):
             output_limit=_number(config, "maxOutputTokens"),
             choices=_number(config, "candidateCount") or 1,
             history=history.items(),
+            instruction_items=history.instruction_items,
             tools=tools,
             tool_text=json_text(tools) if tools else "",
             media=history.media,
@@ -120,7 +121,7 @@ def _read_history(body: Json) -> HistoryBuilder:
     if type(instruction) is not str:
         parts = _repeated(mapping(instruction, "`systemInstruction`").get("parts"), "`parts`")
         instruction = "\n".join(string(part.get("text"), "A part's `text`") for part in parts)
-    history.add_message("system", instruction)
+    history.add_instructions(instruction)
     unanswered: list[RawCall] = []
     answering = False
     for content in _repeated(body["contents"], "`contents`"):

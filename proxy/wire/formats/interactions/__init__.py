@@ -62,9 +62,7 @@ class InteractionsFormat(Format):
         body = require_object(document, "The request")
         tools = list(objects(body.get("tools"), "`tools`"))
         history = HistoryBuilder()
-        history.add_message(
-            "system", string(body.get("system_instruction"), "`system_instruction`")
-        )
+        history.add_instructions(string(body.get("system_instruction"), "`system_instruction`"))
         for step in _steps(body.get("input")):
             _read_step(history, step)
             tools += objects(step.get("added_tools"), "`added_tools`")
@@ -76,6 +74,7 @@ class InteractionsFormat(Format):
             stream=flag(body.get("stream"), "`stream`"),
             output_limit=positive(config.get("max_output_tokens"), "`max_output_tokens`"),
             history=history.items(),
+            instruction_items=history.instruction_items,
             tools=tools,
             tool_text=json_text(tools) if tools else "",
             media=history.media,

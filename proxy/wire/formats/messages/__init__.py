@@ -56,7 +56,7 @@ class MessagesFormat(Format):
     def read_request(self, path: str, query: Mapping[str, str], document: Any) -> ModelRequest:
         body = require_object(document, "The request")
         history = HistoryBuilder()
-        history.add_message("system", history.text_of(body.get("system"), "`system`"))
+        history.add_instructions(history.text_of(body.get("system"), "`system`"))
         for message in require_objects(body.get("messages"), "`messages`"):
             _read_message(history, message)
         tools = objects(body.get("tools"), "`tools`")
@@ -71,6 +71,7 @@ class MessagesFormat(Format):
             stream=flag(body.get("stream"), "`stream`"),
             output_limit=positive(body.get("max_tokens"), "`max_tokens`"),
             history=history.items(),
+            instruction_items=history.instruction_items,
             tools=tools,
             tool_text=json_text(tools) if tools else "",
             media=history.media,

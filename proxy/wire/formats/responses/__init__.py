@@ -68,7 +68,7 @@ class ResponsesFormat(Format):
         body = require_object(document, "The request")
         tools = list(objects(body.get("tools"), "`tools`"))
         history = HistoryBuilder()
-        history.add_message("system", history.text_of(body.get("instructions"), "`instructions`"))
+        history.add_instructions(history.text_of(body.get("instructions"), "`instructions`"))
         items = input_of(body)
         for item in items:
             _read_item(history, item, tools)
@@ -82,6 +82,7 @@ class ResponsesFormat(Format):
             stream=flag(body.get("stream"), "`stream`"),
             output_limit=positive(body.get("max_output_tokens"), "`max_output_tokens`"),
             history=history.items(),
+            instruction_items=history.instruction_items,
             item_ids=ids_of(items),
             tools=tools,
             tool_text=json_text(tools) if tools else "",
