@@ -57,7 +57,8 @@ class PrefixTokenCount(Struct):
     """The tokens of a history's first turns, shared by the requests that begin with them."""
 
     items: int = 0
-    tokens: int = 0
+    tokens: int = 0  # of the first `counted_items`
+    counted_items: int = 0
     counted_by: str | None = None
 
 

@@ -19,14 +19,16 @@ async def input_tokens(counter: TokenCounter, request: ModelRequest) -> int:
     prefix = request.prefix_tokens or _NO_PREFIX
     first = request.instruction_items
     end = first + prefix.items
-    if prefix.items and prefix.counted_by != (status := counter.status):
-        tokens = 0
-        for start in range(first, end, _BATCH_ITEMS):
+    status = counter.status
+    done, tokens = (prefix.counted_items, prefix.tokens) if prefix.counted_by == status else (0, 0)
+    if done < prefix.items:
+        for start in range(first + done, end, _BATCH_ITEMS):
+            if start > first + done:
+                await asyncio.sleep(0)
             tokens += await counter.count(_texts(history[start : min(start + _BATCH_ITEMS, end)]))
-            await asyncio.sleep(0)
-        prefix.tokens, prefix.counted_by = tokens, status
+        prefix.tokens, prefix.counted_items, prefix.counted_by = tokens, end - first, status
     new = await counter.count([*_texts(history[:first] + history[end:]), request.tool_text])
-    return prefix.tokens + new + _PER_MESSAGE * len(history) + _PER_MEDIUM * request.media
+    return tokens + new + _PER_MESSAGE * len(history) + _PER_MEDIUM * request.media
 
 
 def _texts(items: list[Item]) -> list[str]:

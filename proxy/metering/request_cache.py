@@ -78,7 +78,7 @@ class RequestCache:
         await asyncio.sleep(0)  # here and below, so that one large request doesn't stall the others
         prefix, end = ParsedPrefix(history_at=known.history_at), 0
         prefix.add(known)
-        prefix.places = replace(known.places)
+        prefix.places, prefix.prefix_tokens = replace(known.places), replace(known.prefix_tokens)
         for start, cut, entries, part in older_parts(format, rest):
             prefix.history_at = prefix.history_at or start
             prefix.places.entries += entries
