@@ -200,5 +200,9 @@ class Refusal(Exception):
 def mayday_headers(
     run_id: str | None, route: str | None = None, signal_id: str | None = None
 ) -> dict[str, str]:
-    given = (("Mayday-Run", run_id), ("Mayday-Route", route), ("Mayday-Signal", signal_id))
-    return {name: value for name, value in given if value}
+    headers = {"Mayday-Run": run_id} if run_id else {}
+    if route:
+        headers["Mayday-Route"] = route
+    if signal_id:
+        headers["Mayday-Signal"] = signal_id
+    return headers

@@ -17,7 +17,7 @@ from proxy.server.http_sending import CLASSIFIED_BYTES, SendResult, send_once, s
 from proxy.server.mcp_exchange import McpExchange, UnreadableReply
 from proxy.server.mcp_replies import invalid, json_reply
 from proxy.server.mcp_stream import EventRelay
-from proxy.server.request_context import RequestContext, when_done
+from proxy.server.request_context import RequestContext, WhenDone
 from proxy.server.uploads import INLINE_BYTES, Upload
 from proxy.server.upstream import UpstreamFailed, UpstreamReply
 from proxy.wire import mcp
@@ -72,7 +72,7 @@ async def _pass(
     reply.headers.update(fields | _route_field(result))
     listens = posted and "subscriptions/listen" in posted.methods
     endless = listens or ctx.method == "GET"
-    with reply, when_done([ctx.draining] if endless else [], reply.close):
+    with reply, WhenDone([ctx.draining] if endless else [], reply.close):
         resumed = McpExchange.resumed_by(ctx)
         if resumed and _is_stream(reply):
             return await EventRelay(ctx, reply, resumed).run(result.start)

@@ -1,8 +1,8 @@
 """A request that has been addressed and authenticated: all that a handler needs."""
 
 import asyncio
-from collections.abc import AsyncIterable, Callable, Coroutine, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import AsyncIterable, Callable, Coroutine, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -179,7 +179,7 @@ class RequestContext:
 
     def on_hang_up(self, action: Callable[[], object]) -> AbstractContextManager[None]:
         """Within the block, call `action` if the agent leaves. `reply.close` is the usual one."""
-        return when_done([self.hung_up], action)
+        return WhenDone([self.hung_up], action)
 
     async def cancel_on_hang_up(self, work: Coroutine[Any, Any, Value]) -> Value:
         """The work's result. If the agent leaves first, it is cancelled for a ConnectionError."""
@@ -228,7 +228,7 @@ class RequestContext:
         ends = [] if outlast else [self.hung_up]
         if ends and self.method == "GET" and reply.media_type == "text/event-stream":
             ends.append(self.draining)  # it may never end, and its client reconnects
-        with when_done(ends, reply.close):
+        with WhenDone(ends, reply.close):
             try:
                 await response.prepare(self.request)
                 await response.write(start)
@@ -246,15 +246,21 @@ def check_size(size: int, limit: int) -> None:
         raise TooLarge(f"The request's body is over the limit of {limit:,} bytes.")
 
 
-@contextmanager
-def when_done(futures: list[asyncio.Future[None]], action: Callable[[], object]) -> Iterator[None]:
-    def call(_: object) -> None:
-        action()
+class WhenDone:
+    """Within the block, calls `action` when any of the futures is done."""
 
-    for future in futures:
-        future.add_done_callback(call)
-    try:
-        yield
-    finally:
-        for future in futures:
-            future.remove_done_callback(call)
+    __slots__ = ("_action", "_futures")
+
+    def __init__(self, futures: list[asyncio.Future[None]], action: Callable[[], object]) -> None:
+        self._futures, self._action = futures, action
+
+    def __enter__(self) -> None:
+        for future in self._futures:
+            future.add_done_callback(self)
+
+    def __exit__(self, *_: object) -> None:
+        for future in self._futures:
+            future.remove_done_callback(self)
+
+    def __call__(self, _: object) -> None:
+        self._action()

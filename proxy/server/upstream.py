@@ -31,7 +31,8 @@ CONNECT_SECONDS = 10
 SILENCE_SECONDS = {"model": 600, "http": 60, "mcp": 300}  # where an upstream has no `timeout`
 MAX_HEADER_BYTES = 64 * 1024
 MAX_SIGNED_UPLOAD_BYTES = 32 * 1024 * 1024  # a signature covers the body, so that is read first
-_WORTH_COPYING = 64 * 1024  # of a body, so that it leaves in one piece with its header fields
+_WORTH_COPYING = 512 * 1024  # of a body, so that it leaves in one piece with its header fields
+_SENT_AT_ONCE = 64 * 1024  # a larger body may still be on its way when a refusal comes
 _READ_AHEAD = 64 * 1024  # of a reply that waits; aiohttp stops reading at twice this
 _CONNECTIONS_TRIED = 10
 _IDLE_CHECKS = 10  # at an exchange, within its allowed silence
@@ -212,8 +213,8 @@ class UpstreamReply:
         writer = StreamWriter(protocol, self._loop)
         await writer.write_headers(line, fields)
         if isinstance(body, bytes):
-            self._is_large = len(body) > _WORTH_COPYING
-            if self._is_large:
+            self._is_large = len(body) > _SENT_AT_ONCE
+            if len(body) > _WORTH_COPYING:
                 writer.send_headers()
             # In one write, so that the loop reads an early refusal before it meets a reset.
             await writer.write(body, drain=False)

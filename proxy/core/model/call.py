@@ -64,9 +64,11 @@ class ModelCall:
         return digest("request", self.upstream, self.fetches or "", self.body)
 
     @property
-    def models_sent(self) -> list[str]:
+    def models_sent(self) -> Sequence[str]:
+        if not self.model:
+            return self.models
         asked = self.request.model
-        return [self.model or name if name == asked else name for name in self.models]
+        return [self.model if name == asked else name for name in self.models]
 
     def identity(self) -> str:
         """The same for a retry that the provider would treat the same."""

@@ -82,7 +82,8 @@ def users_words(text: str) -> str:
 
 
 def asks_for_title(text: str) -> bool:
-    return _TITLE_REQUEST.search(text[:400]) is not None
+    start = text[:400]
+    return ("title" in start or "topic" in start) and _TITLE_REQUEST.search(start) is not None
 
 
 def _without_reminders(text: str) -> str:
