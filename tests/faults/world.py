@@ -1,10 +1,11 @@
-"""Two replicas on one Redis, upstreams that misbehave on cue, and a record of all that happened."""
+"""Replicas on one store, upstreams that misbehave on cue, and a record of all that happened."""
 
 import asyncio
 import json
 import re
 import socket
-from collections import Counter, defaultdict, deque
+import time
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -15,6 +16,12 @@ from tests.support.model import Conversation
 from tests.support.tool import Answer
 
 TOKENS, TOOL_CALLS, OUTPUT = 800, 4, 100
+NUDGE = "Leave that account alone."
+FORMATS = ("chat", "responses", "messages", "gemini", "converse", "interactions")
+LAST_MOMENT_SECONDS = (
+    0.5  # before a failover, in which commits that wait for no replica may be lost
+)
+_EXCHANGE_SECONDS = 120  # after which no request for it can still be on its way
 
 POLICY = f"""
 upstreams:
@@ -35,6 +42,7 @@ defaults:
   workflows:
     frugal: {{budgets: {{run: {{tokens: {TOKENS}, tool_calls: {TOOL_CALLS}}}}}}}
     patient: {{paused: {{on_blocked: hold, hold_seconds: 20}}}}
+    nudged: {{triggers: {{same_error: {{action: nudge, message: {NUDGE}}}}}}}
 """
 
 
@@ -47,19 +55,32 @@ class Exchange:
     arrived: asyncio.Event = field(default_factory=asyncio.Event)
     received: object = None  # as the model saw it
     is_steered: bool = False  # Mayday may change it, and the model may be asked again
+    asked_at: float = field(default_factory=time.monotonic)
+    arrived_at: float = 0
+
+
+async def until_done_or(task, condition):
+    """True if the condition came to hold while the task was still running."""
+    while not (task.done() or condition()):
+        await asyncio.wait([task], timeout=0.02)
+    return not task.done()
 
 
 class World:
-    def __init__(self, model, tool, redis):
-        self.model, self.tool, self.redis = model, tool, redis
-        self.replicas, self.up = [], []
+    def __init__(self, model, tool, replicas):
+        self.model, self.tool = model, tool
+        self.replicas, self.up = replicas, list(replicas)
+        self.operations = Counter()  # the requests of agents and reviewers, by replica
+        self.failovers = []  # when each primary was stopped
+        self.outages = []  # the seconds from then until a write passed
         self.seen = Counter()  # the kinds of event that have happened
         self.broken = defaultdict(list)  # by promise
         self.signals = set()  # that an agent or a reviewer was told of
         self.decisions = []  # (signal, decision) that a reviewer was told were made
         self.runs = set()
-        self.plans = defaultdict(deque)  # by path: how the tool treats the next writes
-        self.visits = defaultdict(list)  # by path: the requests that reached the tool
+        self.plans = {}  # by path: how the tool treats the next request
+        self.visits = defaultdict(str)  # by path: a G or P for each GET or POST that the tool got
+        self._applied = Counter()
         self._exchanges = {}
         self._numbers = count()
         model.always(self._model_says)
@@ -76,9 +97,31 @@ class World:
         if not holds:
             self.broken[promise].append(what)
 
+    @property
+    def applied(self):
+        """The tool's ledger, as the times that each path was written."""
+        self._applied.update(one.path for one in self.tool.ledger)
+        self.tool.ledger.clear()
+        return self._applied
+
+    def drop_old_requests(self):
+        """The scripted upstreams keep each request whole, which a long run has no room for."""
+        self.check("told", not self.model.refusals, self.model.refusals)
+        self.seen["model call"] += len(self.model.requests)
+        self.model.forget()
+        self.tool.requests.clear()
+        oldest = time.monotonic() - _EXCHANGE_SECONDS
+        self._exchanges = {k: one for k, one in self._exchanges.items() if one.asked_at > oldest}
+
+    def failover_may_forget(self, exchange):
+        """Whether the call may have been admitted in a primary's last moment."""
+        latest = exchange.arrived_at + LAST_MOMENT_SECONDS
+        return any(exchange.asked_at <= stopped <= latest for stopped in self.failovers)
+
     async def request(self, rng, method, path, *, on=None, review=False, **options):
         """None if the replica died first."""
         replica = on or rng.choice(self.up)
+        self.operations[replica] += 1
         try:
             got = await (replica.review if review else replica.request)(method, path, **options)
         except aiohttp.ClientError:
@@ -98,6 +141,7 @@ class World:
 
     async def write_and_do_not_read(self, replica, run, path):
         """Close the connection once the answer is there. True if that was a good one."""
+        self.operations[replica] += 1
         url, body = URL(replica.url), _body_of(path)
         head = f"POST /r/{run}/crm{path} HTTP/1.1\r\nHost: {url.host}\r\n"
         head += f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
@@ -119,7 +163,7 @@ class World:
         return bool(got) and b"done: " in got.body
 
     def plan_turn(self, rng, turn, stream=None):
-        format = rng.choice(("chat", "responses", "messages", "gemini"))
+        format = rng.choice(FORMATS)
         stream = rng.random() < 0.5 if stream is None else stream
         # Otherwise Mayday asks for the usage itself, which is one of the documented changes.
         extra = {"stream_options": {"include_usage": True}} if stream and format == "chat" else {}
@@ -132,6 +176,7 @@ class World:
     async def ask(self, rng, run, talk, exchange, *, headers=None, on=None):
         """What the agent heard, or None."""
         path, headers = f"/r/{run}/{talk.upstream}{talk.path}", _JSON | (headers or {})
+        exchange.asked_at = time.monotonic()
         got = await self.request(rng, "POST", path, data=exchange.sent, headers=headers, on=on)
         if got is None:
             return None
@@ -162,18 +207,18 @@ class World:
         if not exchange.is_steered:
             self.check("bytes", received.body == exchange.sent, received.body)
             self.check("no duplicate", exchange.received is None, "a model call was sent twice")
-        exchange.received = received
+        exchange.received, exchange.arrived_at = received, time.monotonic()
         exchange.arrived.set()
         return exchange.turn
 
     def _tool_says(self, received):
         path = received.path
-        self.visits[path].append(received)
+        self.visits[path] += received.method[0]
+        planned = self.plans.pop(path, Answer())
         if received.method == "GET":
-            return Answer(body={"exists": any(one.path == path for one in self.tool.ledger)})
+            return replace(planned, body=planned.body or {"exists": path in self.applied})
         key = re.search(rb"key-\d+", received.body)
         self.check("bytes", received.body == _body_of(path, key and key[0].decode()), received.body)
-        planned = self.plans[path].popleft() if self.plans[path] else Answer()
         if path.startswith("/mcp/") and planned.status == 200:
             result = {"content": [{"type": "text", "text": f"done: {path}"}]}
             return replace(planned, body={"jsonrpc": "2.0", "id": 1, "result": result})

@@ -166,10 +166,15 @@ class Subprocess(Mayday):
 
     process = None
     options = ()
+    launcher = ("-m", "proxy")  # Python's arguments
 
     @property
     def log(self):
-        return [json.loads(line) for line in self._log_path.read_text().splitlines()]
+        return list(self.read_log())
+
+    def read_log(self):
+        with self._log_path.open() as lines:
+            yield from map(json.loads, lines)
 
     @property
     def _log_path(self):
@@ -178,7 +183,7 @@ class Subprocess(Mayday):
     async def start(self):
         with self._log_path.open("ab") as log:
             self.process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "proxy", "serve", "-c", self.policy_path),
+                *(sys.executable, *self.launcher, "serve", "-c", self.policy_path),
                 *("--listen", FREE, "--admin-listen", FREE, "--store", self.store_url),
                 *(("--only", self.only) if self.only else ()),
                 *self.options,

@@ -104,6 +104,12 @@ class ScriptedModel:
         """Keep a reply from `write` that no request made, to be fetched by its id."""
         self._stored[reply_id] = written
 
+    def forget(self):
+        """Drop the requests so far, and all that a provider would have stored of them."""
+        self.requests.clear()
+        self._stored.clear()
+        self._histories = Histories()
+
     async def asked(self, times=1):
         """Wait until this many requests have arrived."""
         async with asyncio.timeout(60), self._arrived:

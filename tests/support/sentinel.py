@@ -15,13 +15,13 @@ _SYNC_AT_ONCE = ("--repl-diskless-sync-delay", "0")
 class SentinelServer(RedisServer):
     """redis-server itself, since Debian has `redis-sentinel` in another package."""
 
-    def __init__(self, directory, primary, quorum, password=None):
+    def __init__(self, directory, primary, quorum, password, down_after_ms):
         super().__init__(directory, password=password)
         self.directory.mkdir(parents=True)
         (self.directory / "sentinel.conf").write_text(
             f"sentinel monitor {NAME} 127.0.0.1 {primary.port} {quorum}\n"
-            f"sentinel down-after-milliseconds {NAME} 1000\n"
-            f"sentinel failover-timeout {NAME} 4000\n"
+            f"sentinel down-after-milliseconds {NAME} {down_after_ms}\n"
+            f"sentinel failover-timeout {NAME} {4 * down_after_ms}\n"
             f"sentinel parallel-syncs {NAME} 2\n"
         )
 
@@ -67,13 +67,14 @@ class Replicated:
 
 
 @asynccontextmanager
-async def replicated(folder, replicas=1, sentinels=0, password=None):
+async def replicated(folder, replicas=1, sentinels=0, password=None, down_after_ms=1000):
     with ExitStack() as stack:
         group = Replicated(stack, folder, replicas)
         await group.in_sync()
         for number in range(sentinels):
             quorum = sentinels // 2 + 1
-            one = SentinelServer(folder / f"sentinel-{number}", group.servers[0], quorum, password)
+            own = folder / f"sentinel-{number}"
+            one = SentinelServer(own, group.servers[0], quorum, password, down_after_ms)
             group.sentinels.append(stack.enter_context(one))
 
         def knows_all(sentinel):

@@ -1,0 +1,37 @@
+"""Whether a replica's resident memory is flat over the second half of a run."""
+
+import re
+from pathlib import Path
+from statistics import median
+
+MAX_GROWTH_MB = 3
+MIN_OPERATIONS = 0  # TODO
+
+
+class MemorySamples:
+    def __init__(self, replica):
+        self.replica = replica
+        self._status = Path(f"/proc/{replica.process.pid}/status")  # so it can't have restarted
+        self._samples = []  # (operations so far, MB)
+
+    def take(self, operations):
+        kilobytes = re.search(r"VmRSS:\s*(\d+)", self._status.read_text())[1]
+        self._samples.append((operations, int(kilobytes) / 1024))
+
+    @property
+    def peak(self):
+        return max(size for _, size in self._samples)
+
+    @property
+    def tenths(self):
+        """The median in each tenth of the operations, which a passing large reply doesn't move."""
+        total, parts = self._samples[-1][0] + 1, [[] for _ in range(10)]
+        for operations, size in self._samples:
+            parts[10 * operations // total].append(size)
+        return [median(part) if part else float("nan") for part in parts]
+
+    @property
+    def growth(self):
+        """From the last tenth of the first half to the highest tenth of the second."""
+        tenths = self.tenths
+        return max(tenths[5:]) - tenths[4]
