@@ -94,6 +94,7 @@ class Admission:
         ctx.run.set_gates(self._gates)
         if self._writes:
             note_writes(ctx.txn, ctx.run, self._writes)
+            ctx.txn.replicated = True  # a primary that was replaced would not know of a pause
         for finding, details in self._notices:
             raise_signal(ctx, finding, details)
         if counted or site == "endpoint":

@@ -63,6 +63,7 @@ class Transaction:
         self.alive_until = alive_until  # as the store last heard from this replica
         self.exceeded = exceeded  # what is used of each counter whose limit an earlier try hit
         self.durable = False  # it must be on disk before anyone is answered
+        self.replicated = False  # it must reach the store's replicas, but need not reach a disk
         self.events: list[Event] = []
         self.versions: dict[str, int] = {}  # of all that was loaded
         self.adds: dict[str, Addition] = {}

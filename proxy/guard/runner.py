@@ -191,7 +191,9 @@ class RuleRunner:
             queue_notices(txn)
         commit_id, changes = _commit_ids.getrandbits(62) + 1, txn.changes()
         puts, adds = starmap(Put, changes + txn.appended), starmap(Add, txn.adds.values())
-        commit = Commit(commit_id, txn.versions.copy(), [*puts], [*adds], txn.durable)
+        commit = Commit(
+            commit_id, txn.versions.copy(), [*puts], [*adds], txn.durable, txn.replicated
+        )
         # A lease counts as open from before the store can list it.
         opened = txn.opened_leases - self.open_leases
         self.open_leases |= opened

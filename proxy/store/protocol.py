@@ -77,6 +77,7 @@ class Commit(Struct, frozen=True):
     puts: Sequence[Put] = ()
     adds: Sequence[Add] = ()  # at most one per key
     durable: bool = False  # on disk, and on the replicas that are waited for, before it returns
+    replicated: bool = False  # on those replicas, with no need for a disk
 
 
 class CommitResult(Struct, frozen=True):

@@ -98,9 +98,8 @@ class RedisStore:
     async def commit(self, commit: Commit) -> CommitResult:
         """With `appendfsync always` every commit is on disk, so `durable` is about replicas."""
         writes = bool(commit.puts or commit.adds)
-        reply = await self._redis.run(
-            "commit", *_pack(commit), writes=writes, durable=writes and commit.durable
-        )
+        durable = writes and (commit.durable or commit.replicated)
+        reply = await self._redis.run("commit", *_pack(commit), writes=writes, durable=durable)
         if reply == b"s":
             return STALE
         if reply.startswith(b"o"):

@@ -14,6 +14,7 @@ from proxy.store.protocol import StoreUnavailable
 from tests.faults import guards
 from tests.support.model import Conversation, Turn
 from tests.support.model_replies import write
+from tests.support.sentinel import replicated
 
 
 async def test_a_reply_with_the_id_of_a_released_one_is_judged_too(mayday, model):
@@ -65,3 +66,21 @@ async def test_seeding_the_random_module_loses_no_commit(store):
         await guard.pause("default", run, "me", None)
     random.setstate(state)
     assert await store.size("unresolved") == 2
+
+
+async def test_a_primary_that_was_replaced_releases_no_write(mayday, model, tmp_path):
+    """It goes on serving whoever is still connected, and never hears of a later pause."""
+    async with replicated(tmp_path) as group:
+        old, new = group.servers
+        left_behind = await mayday(store=f"{old.url}?wait_for_replicas=1")
+
+        async def is_released(name):
+            model.says(Turn(calls=[(name, {"id": 7})]))
+            url = f"{left_behind.url}/r/job/openai"
+            return bool((await Conversation("chat").ask(left_behind.http, url)).calls)
+
+        assert await is_released("update_account")
+        new.command("REPLICAOF", "NO", "ONE")
+        await (await mayday(store=new.url)).pause("job")
+        assert await is_released("get_account")  # a read waits for no replica
+        assert not await is_released("delete_account")
