@@ -8,6 +8,7 @@ from tests.faults.episodes.writes import caught_in_flight
 from tests.support.mayday import until
 
 _PAST_THE_TIMEOUT = (3.5, 5)  # seconds, so that commits go through after their callers gave up
+_LAST_MOMENT = 0.5  # seconds
 
 
 async def kill_replica(world, rng, among):
@@ -49,11 +50,13 @@ async def upset_redis(world, rng, redis):
 
 async def fail_over(world, rng, group):
     """Kill or freeze the primary until Sentinel has replaced it."""
-    old, freezes = group.primary, len(world.failovers) % 2 == 1
+    old, freezes, stopped_at = group.primary, len(world.outages) % 2 == 1, 0
 
     async def stop():
+        nonlocal stopped_at
         old.process.send_signal(signal.SIGSTOP if freezes else signal.SIGKILL)
-        world.failovers.append(time.monotonic())
+        stopped_at = time.monotonic()
+        world.last_moments.append((stopped_at - _LAST_MOMENT, stopped_at))
 
     async def write_passes():
         run = world.run("probe")
@@ -62,12 +65,14 @@ async def fail_over(world, rng, group):
 
     caught, carry_on = await caught_in_flight(world, rng, rng.choice(world.up), stop)
     await until(write_passes, 90)
-    world.outages.append(time.monotonic() - world.failovers[-1])
+    world.outages.append(time.monotonic() - stopped_at)
     await until(lambda: group.primary is not old)
     world.seen["primary frozen" if freezes else "primary killed"] += 1
     world.seen["failover in flight"] += caught
     # It comes back believing that it is the primary, until a Sentinel tells it otherwise.
     if freezes:
+        # A replica that was waiting for it uses it until a commit waits for Redis's replicas.
+        world.last_moments.append((now := time.monotonic(), now + _LAST_MOMENT))
         old.process.send_signal(signal.SIGCONT)
     else:
         await asyncio.to_thread(old.restart)

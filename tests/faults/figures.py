@@ -14,6 +14,11 @@ _COUNTED = {
     "Reads begun before a write, on a clock that is ahead": (
         "early read on a clock that is ahead",
     ),
+    "Stalled streams cut off; stalled tool answers; abandoned model calls cancelled": (
+        "stalled stream cut off",
+        "stalled answer cut off",
+        "abandoned call cancelled",
+    ),
     "Repeats refused; answered from a kept reply": ("outcome-unknown", "late answer"),
     "Pauses that overtook a reply; races with a winner and a loser": (
         "pause overtook a reply",
@@ -35,7 +40,11 @@ _BROKEN = {
         "budget",
         "bytes",
     ),
-    "Reservations left, signals or decisions lost": ("nothing reserved", "nothing lost"),
+    "Lost clients still served, reservations left, signals or decisions lost": (
+        "lost clients",
+        "nothing reserved",
+        "nothing lost",
+    ),
 }
 
 

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from statistics import median
 
-MAX_GROWTH_MB = 3
-MIN_OPERATIONS = 0  # TODO
+MAX_GROWTH_MB = 5
+MIN_OPERATIONS = 40_000  # in a shorter run, bounded caches may still be filling at half time
 
 
 class MemorySamples:

@@ -12,7 +12,7 @@ import time
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from tests.faults.episodes import EPISODES
+from tests.faults.episodes import EPISODES, lost_clients
 from tests.faults.episodes.writes import MISHAPS
 from tests.faults.skew import SkewedReplica
 from tests.faults.world import POLICY, World
@@ -56,6 +56,9 @@ ENOUGH = Counter(
         "model call: drop": 1,
         "model call: leave": 1,
         "model call: fail": 1,
+        "stalled stream cut off": 1,
+        "stalled answer cut off": 1,
+        "abandoned call cancelled": 2,
         "reply compared": 5,
     }
 )
@@ -73,6 +76,9 @@ class Scenario:
     async def run(self, agents, enough, memory=None):
         for _ in range(agents):
             self.repeat(_any_episode)
+        # Each moves megabytes, so they have a pace of their own.
+        for episode in (lost_clients.stalled_stream, lost_clients.stalled_answer):
+            self.repeat(episode, pause=(2, 8) if IS_LONG else (0, 1))
         self._enough, self._ended = ENOUGH + Counter(enough), asyncio.Event()
         async with asyncio.TaskGroup() as group:
             for number, actor in enumerate(self._actors):

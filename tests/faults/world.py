@@ -6,6 +6,7 @@ import re
 import socket
 import time
 from collections import Counter, defaultdict
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -18,9 +19,6 @@ from tests.support.tool import Answer
 TOKENS, TOOL_CALLS, OUTPUT = 800, 4, 100
 NUDGE = "Leave that account alone."
 FORMATS = ("chat", "responses", "messages", "gemini", "converse", "interactions")
-LAST_MOMENT_SECONDS = (
-    0.5  # before a failover, in which commits that wait for no replica may be lost
-)
 _EXCHANGE_SECONDS = 120  # after which no request for it can still be on its way
 
 POLICY = f"""
@@ -31,6 +29,8 @@ upstreams:
   crm: {{kind: http, url: "{{tool}}"}}
   desk: {{kind: mcp, url: "{{tool}}/mcp"}}
   hasty: {{kind: http, url: "{{tool}}", timeout: 0.3}}
+  brief-crm: {{kind: http, url: "{{tool}}", timeout: 2}}
+  brief-model: {{kind: model, url: "{{model}}", timeout: 2}}
 defaults:
   budgets:
     run: {{tokens: 1000000}}
@@ -51,7 +51,7 @@ class Exchange:
     """One request of an agent, and what became of it."""
 
     sent: bytes
-    turn: object = None
+    turn: object = None  # or an async function that gives it
     arrived: asyncio.Event = field(default_factory=asyncio.Event)
     received: object = None  # as the model saw it
     is_steered: bool = False  # Mayday may change it, and the model may be asked again
@@ -71,8 +71,8 @@ class World:
         self.model, self.tool = model, tool
         self.replicas, self.up = replicas, list(replicas)
         self.operations = Counter()  # the requests of agents and reviewers, by replica
-        self.failovers = []  # when each primary was stopped
-        self.outages = []  # the seconds from then until a write passed
+        self.last_moments = []  # (from, to) in which a primary took commits that may be lost
+        self.outages = []  # for each failover, the seconds until a write passed
         self.seen = Counter()  # the kinds of event that have happened
         self.broken = defaultdict(list)  # by promise
         self.signals = set()  # that an agent or a reviewer was told of
@@ -115,8 +115,8 @@ class World:
 
     def failover_may_forget(self, exchange):
         """Whether the call may have been admitted in a primary's last moment."""
-        latest = exchange.arrived_at + LAST_MOMENT_SECONDS
-        return any(exchange.asked_at <= stopped <= latest for stopped in self.failovers)
+        asked, arrived = exchange.asked_at, exchange.arrived_at
+        return any(asked <= end and start <= arrived for start, end in self.last_moments)
 
     async def request(self, rng, method, path, *, on=None, review=False, **options):
         """None if the replica died first."""
@@ -139,22 +139,27 @@ class World:
             self.seen["late answer"] += "Mayday-Replayed" in got.headers
         return got
 
-    async def write_and_do_not_read(self, replica, run, path):
-        """Close the connection once the answer is there. True if that was a good one."""
+    def write_and_do_not_read(self, replica, run, path, upstream="crm"):
+        return self.post_and_do_not_read(replica, f"/r/{run}/{upstream}{path}", _body_of(path))
+
+    @asynccontextmanager
+    async def post_and_do_not_read(self, replica, path, body):
+        """Gives the open socket once a good answer has begun to arrive, or else None."""
         self.operations[replica] += 1
-        url, body = URL(replica.url), _body_of(path)
-        head = f"POST /r/{run}/crm{path} HTTP/1.1\r\nHost: {url.host}\r\n"
+        url = URL(replica.url)
+        head = f"POST {path} HTTP/1.1\r\nHost: {url.host}\r\n"
         head += f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
 
         def send():
-            with socket.create_connection((url.host, url.port), timeout=60) as sock:
+            with suppress(OSError):
+                sock.connect((url.host, url.port))
                 sock.sendall(head.encode() + body)
                 return sock.recv(12, socket.MSG_PEEK) == b"HTTP/1.1 200"
 
-        try:
-            return await asyncio.to_thread(send)
-        except OSError:
-            return False
+        with socket.socket() as sock:
+            sock.settimeout(60)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16 * 1024)  # or it would grow
+            yield sock if await asyncio.to_thread(send) else None
 
     async def call_mcp(self, rng, run, path, key=None):
         """A write, which the tool sees at /mcp{path}. True if the agent got its result."""
@@ -162,8 +167,8 @@ class World:
         got = await self.request(rng, "POST", f"/r/{run}/desk{path}", data=data, headers=_JSON)
         return bool(got) and b"done: " in got.body
 
-    def plan_turn(self, rng, turn, stream=None):
-        format = rng.choice(FORMATS)
+    def plan_turn(self, rng, turn, stream=None, formats=FORMATS):
+        format = rng.choice(formats)
         stream = rng.random() < 0.5 if stream is None else stream
         # Otherwise Mayday asks for the usage itself, which is one of the documented changes.
         extra = {"stream_options": {"include_usage": True}} if stream and format == "chat" else {}
@@ -209,7 +214,7 @@ class World:
             self.check("no duplicate", exchange.received is None, "a model call was sent twice")
         exchange.received, exchange.arrived_at = received, time.monotonic()
         exchange.arrived.set()
-        return exchange.turn
+        return exchange.turn() if callable(exchange.turn) else exchange.turn
 
     def _tool_says(self, received):
         path = received.path
@@ -222,7 +227,8 @@ class World:
         if path.startswith("/mcp/") and planned.status == 200:
             result = {"content": [{"type": "text", "text": f"done: {path}"}]}
             return replace(planned, body={"jsonrpc": "2.0", "id": 1, "result": result})
-        return replace(planned, body={} if path.startswith("/mcp/") else _answer_of(path))
+        answer = planned.body or _answer_of(path)
+        return replace(planned, body={} if path.startswith("/mcp/") else answer)
 
 
 _JSON = {"Content-Type": "application/json"}

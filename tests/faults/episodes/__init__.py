@@ -4,7 +4,7 @@ A check follows from what had been acknowledged when a request was made. Only tw
 time: what a failover may lose, and how long a lost client may keep its reservation.
 """
 
-from tests.faults.episodes import budgets, steering, stops, writes
+from tests.faults.episodes import budgets, lost_clients, steering, stops, writes
 
 EPISODES = (
     *(writes.unlucky_write,) * 4,
@@ -20,6 +20,7 @@ EPISODES = (
     budgets.spender,
     budgets.caller,
     budgets.broken_turn,
+    lost_clients.abandoned_call,
     steering.slow_approval,
     steering.correction,
     steering.told_run,

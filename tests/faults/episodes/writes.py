@@ -102,7 +102,9 @@ async def unread_answer(world, rng):
     """Only the process that saw the reset knows of it at once, so the repeat goes to that one."""
     run, replica = world.run("unread"), rng.choice(world.up)
     process, path = replica.process, f"/orders/{run}"
-    if await world.write_and_do_not_read(replica, run, path) and replica.process is process:
+    async with world.write_and_do_not_read(replica, run, path) as sock:
+        was_answered = sock is not None
+    if was_answered and replica.process is process:
         got = await world.write(rng, run, path, on=replica)
         world.seen["unread answer given again"] += bool(got and "Mayday-Replayed" in got.headers)
     check_sent_once(world, path)
