@@ -13,7 +13,7 @@ from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from tests.faults.episodes import EPISODES, lost_clients
-from tests.faults.episodes.writes import MISHAPS
+from tests.faults.episodes.writes import MISHAPS, early_read
 from tests.faults.skew import SkewedReplica
 from tests.faults.world import POLICY, World
 from tests.support.mayday import completed
@@ -76,6 +76,8 @@ class Scenario:
     async def run(self, agents, enough, memory=None):
         for _ in range(agents):
             self.repeat(_any_episode)
+        # It waits for two replicas, which would hold up an agent.
+        self.repeat(early_read, pause=(0.05, 0.3))
         # Each moves megabytes, so they have a pace of their own.
         for episode in (lost_clients.stalled_stream, lost_clients.stalled_answer):
             self.repeat(episode, pause=(2, 8) if IS_LONG else (0, 1))

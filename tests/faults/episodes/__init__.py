@@ -11,7 +11,6 @@ EPISODES = (
     writes.unlucky_mcp_write,
     writes.new_key_each_time,
     writes.another_run_reads,
-    writes.early_read,
     writes.unread_answer,
     writes.impatient_write,
     stops.paused_run,

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from tests.faults.world import until_done_or
+from tests.support.mayday import until
 from tests.support.model import Turn
 from tests.support.tool import Answer
 
@@ -80,6 +81,7 @@ async def another_run_reads(world, rng):
 
 async def early_read(world, rng):
     """The read begins before the write and ends after it. Its replica's clock says otherwise."""
+    await until(lambda: len(world.up) > 1, 120)
     run, release = world.run("early"), asyncio.Event()
     by_clock = sorted(world.up, key=lambda one: one.skew)
     behind, ahead, path = by_clock[0], by_clock[-1], f"/orders/{run}"
