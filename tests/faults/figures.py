@@ -88,7 +88,7 @@ def _rows(world, memory):
             _listed(world.operations[memory.replica]),
         )
         yield (
-            "Its memory in each tenth of the run, MB",
+            "Its lowest memory in each tenth of the run, MB",
             ", ".join(f"{mb:.1f}" for mb in memory.tenths),
         )
         yield (

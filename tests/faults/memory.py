@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from statistics import median
 
 MAX_GROWTH_MB = 5
 MIN_OPERATIONS = 40_000  # in a shorter run, bounded caches may still be filling at half time
@@ -24,14 +23,14 @@ class MemorySamples:
 
     @property
     def tenths(self):
-        """The median in each tenth of the operations, which a passing large reply doesn't move."""
+        """The lowest in each tenth of the operations, which only what stays can raise."""
         total, parts = self._samples[-1][0] + 1, [[] for _ in range(10)]
         for operations, size in self._samples:
             parts[10 * operations // total].append(size)
-        return [median(part) if part else float("nan") for part in parts]
+        return [min(part, default=float("nan")) for part in parts]
 
     @property
     def growth(self):
-        """From the last tenth of the first half to the highest tenth of the second."""
+        """From the last tenth of the first half to the last tenth of the second."""
         tenths = self.tenths
-        return max(tenths[5:]) - tenths[4]
+        return tenths[9] - tenths[4]

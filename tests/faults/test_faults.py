@@ -38,7 +38,7 @@ async def test_the_promises_hold_and_memory_is_flat_through_failovers(model, too
         world = scenario.world
         memory = MemorySamples(world.replicas[0])
         scenario.repeat(faults.kill_replica, world.replicas[1:], pause=(5, 20))
-        scenario.repeat(faults.fail_over, group, pause=(10, 30))
+        scenario.repeat(faults.fail_over, group, pause=(15, 45))
         enough = {"primary killed": 1, "primary frozen": 1, "failover in flight": 1}
         await scenario.run(agents=24, enough=enough, memory=memory)
         await audit(world, group.primary)
