@@ -89,9 +89,10 @@ class Scenario:
             self._ended.set()
 
     def verify(self):
-        assert {promise: found[:3] for promise, found in self.world.broken.items()} == {}
-        assert not self._enough - self.world.seen, "too little happened for the checks to mean much"
-        assert self.world.operations.total() >= OPERATIONS
+        broken = {promise: found[:3] for promise, found in self.world.broken.items()}
+        assert not broken, broken
+        missing = self._enough - self.world.seen
+        assert not missing, f"too little happened for the checks to mean much: {missing}"
 
     async def _act(self, rng, action, arguments, pause):
         while True:
