@@ -31,6 +31,9 @@ class MemorySamples:
 
     @property
     def growth(self):
-        """From the last tenth of the first half to the last tenth of the second."""
+        """From the tenth before half time to the last fifth.
+
+        After a stalled client, the allocator can keep 10 MB of free memory for a whole tenth.
+        """
         tenths = self.tenths
-        return tenths[9] - tenths[4]
+        return min(tenths[8:]) - tenths[4]

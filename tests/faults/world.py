@@ -19,6 +19,7 @@ from tests.support.tool import Answer
 TOKENS, TOOL_CALLS, OUTPUT = 800, 4, 100
 NUDGE = "Leave that account alone."
 FORMATS = ("chat", "responses", "messages", "gemini", "converse", "interactions")
+_SAFE_MESSAGE = "I have paused this task and asked a person to look at it."
 _EXCHANGE_SECONDS = 120  # after which no request for it can still be on its way
 
 POLICY = f"""
@@ -55,6 +56,7 @@ class Exchange:
     arrived: asyncio.Event = field(default_factory=asyncio.Event)
     received: object = None  # as the model saw it
     is_steered: bool = False  # Mayday may change it, and the model may be asked again
+    may_be_stopped: bool = False  # its run may pause, and then gets the safe message
     asked_at: float = field(default_factory=time.monotonic)
     arrived_at: float = 0
 
@@ -186,10 +188,14 @@ class World:
         if got is None:
             return None
         heard = talk.read(got.body)
+        if got.status >= 400 and not heard.error:  # Bedrock's errors have no such field
+            heard.error = got.json
         was_held = headers.get("Mayday-Workflow") == "patient"  # so it may have keep-alives
-        if heard.finished and not (heard.error or was_held or exchange.is_steered):
+        was_stopped = exchange.may_be_stopped and heard.text.endswith(_SAFE_MESSAGE)
+        if heard.finished and not (heard.error or was_held or was_stopped or exchange.is_steered):
             self.seen["reply compared"] += 1
-            self.check("bytes", got.body == exchange.received.sent, f"a reply to {run}")
+            is_same = got.body == exchange.received.sent
+            self.check("bytes", is_same, f"a reply to {run}: {got.body[-300:]}")
         return heard
 
     async def decide(self, rng, signal, decision, *, on=None, **body):

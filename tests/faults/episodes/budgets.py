@@ -24,6 +24,7 @@ async def spender(world, rng):
         for _ in range(3):
             turn = Turn("Done.", usage=(1, OUTPUT), delay=rng.random() / 10)
             talk, exchange = world.plan_turn(rng, turn)
+            exchange.may_be_stopped = True
             exchanges.append(exchange)
             await world.ask(rng, rng.choice(runs), talk, exchange, headers=headers)
 
