@@ -9,6 +9,7 @@ import pytest
 import trustme
 
 from tests.support.mayday import until
+from tests.support.raw_client import RawClient
 from tests.support.tool import ScriptedTool
 
 AT = """
@@ -102,17 +103,19 @@ async def test_an_answer_may_take_longer_than_the_timeout_while_it_moves(mayday,
 
 
 async def test_a_slow_agent_is_neither_stalled_nor_a_silent_upstream(mayday, raw_upstream):
-    size = 60_000_000
+    size = 20_000_000
 
     async def flood(head, reader, writer):
         writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (size, bytes(size)))
 
-    m = await mayday(AT, url=await raw_upstream(flood), timeout=1)
-    async with m.http.get(f"{m.url}/crm/export") as response:
-        for _ in range(25):  # too little for the kernel to take more from Mayday
-            await response.content.readexactly(40_000)
+    m = await mayday(AT, url=await raw_upstream(flood), timeout=2)
+    with RawClient(m, "/crm/export", connection="close") as client:
+        received = b""
+        for _ in range(35):  # too little for the kernel to take more from Mayday
+            received += await asyncio.get_running_loop().sock_recv(client.socket, 40_000)
             await asyncio.sleep(0.1)
-        assert len(await response.read()) == size - 25 * 40_000
+        received += await client.read_all()
+    assert received.count(0) == size
 
 
 @pytest.fixture

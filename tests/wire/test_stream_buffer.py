@@ -92,7 +92,9 @@ def test_text_goes_out_event_by_event(format):
 @every_format
 def test_a_last_event_with_no_blank_line_is_judged(format):
     buffer, reply = open_buffer(format), written(format)
-    stream = b"".join(reply.opening + reply.closing[:1]).rstrip()
+    stream = b"".join(reply.opening + reply.closing[:1])
+    if buffer.framing.content_type == "text/event-stream":  # a checksum may end in a space too
+        stream = stream.rstrip()
     early = buffer.feed(stream)
     assert [call.name for call in buffer.end().calls] == ["wipe_disk"]
     assert early + buffer.release() == stream
