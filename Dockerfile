@@ -4,7 +4,7 @@ COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY policies policies
 COPY proxy proxy
 RUN python -m venv /opt/mayday \
-    && /opt/mayday/bin/pip install --no-cache-dir -c constraints.txt '.[aws]'
+    && /opt/mayday/bin/pip install --no-cache-dir -c constraints.txt '.[aws,otel]'
 RUN TIKTOKEN_CACHE_DIR=/opt/mayday/tiktoken /opt/mayday/bin/python -c \
     "import tiktoken; from proxy.metering.tokens import VOCABULARY; tiktoken.get_encoding(VOCABULARY)"
 

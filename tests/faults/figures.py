@@ -19,7 +19,7 @@ _COUNTED = {
         "stalled answer cut off",
         "abandoned call cancelled",
     ),
-    "Repeats refused; answered from a kept reply": ("outcome-unknown", "late answer"),
+    "Repeats refused; given the first answer": ("outcome-unknown", "late answer"),
     "Pauses that overtook a reply; races with a winner and a loser": (
         "pause overtook a reply",
         "race decided",
