@@ -33,12 +33,11 @@ class WriteProgress:
 
     def is_stalled(self, now: float) -> bool:
         written = self._writer.output_size if self._writer else 0
-        if written == self._taken:
-            self._since = None
+        if written == self._taken or not (untaken := self.untaken()):
+            self._taken, self._since = written, None
             return False
-        taken = written - self.untaken()
-        if taken != self._taken or self._since is None:
-            self._taken, self._since = taken, now
+        if written - untaken != self._taken or self._since is None:
+            self._taken, self._since = written - untaken, now
         return now - self._since >= self.seconds
 
     def untaken(self) -> int:

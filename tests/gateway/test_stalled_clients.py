@@ -3,10 +3,12 @@
 import asyncio
 import json
 import sys
+from unittest.mock import Mock
 
 import pytest
 
 from proxy.server import listener
+from proxy.server.stalls import WriteProgress
 from tests.faults.reserved import nothing_stays_reserved
 from tests.mcp.scripted import STREAM, call, event, result
 from tests.support.mayday import until
@@ -90,3 +92,14 @@ async def test_a_long_timeout_is_capped_and_an_idle_connection_stays(mayday, too
             await stalled.is_reset()
         idle.socket.send(b"GET /crm/b HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
         assert (await asyncio.wait_for(idle.read_all(), 30)).count(b"200 OK") == 2
+
+
+def test_time_with_nothing_to_take_is_no_part_of_a_stall():
+    transport, writer = Mock(), Mock(output_size=100)
+    transport.get_extra_info.return_value = None
+    transport.get_write_buffer_size.return_value = 0
+    progress = WriteProgress(transport)
+    progress.follow(writer)
+    assert not progress.is_stalled(0)
+    writer.output_size, transport.get_write_buffer_size.return_value = 150, 50
+    assert [progress.is_stalled(now) for now in (60, 119, 120)] == [False, False, True]
