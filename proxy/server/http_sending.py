@@ -41,6 +41,11 @@ class SendResult:
     decoded: bytes = b""
     whole: bool = False  # `decoded` is all of it
 
+    def take_start(self) -> bytes:
+        """For a reply that streams on, and so must not keep what has been sent."""
+        start, self.start, self.decoded = self.start, b"", b""
+        return start
+
     def close(self) -> None:
         if isinstance(self.reply, UpstreamReply):
             self.reply.close()

@@ -66,7 +66,7 @@ async def _finish(
     if report.route != "ok":  # it may quote the upstream, so it is made fit for a header
         fields["Mayday-Next-Step"] = report.next_step[:1000].encode("unicode_escape").decode()
     if not reply.ended:
-        return await _stream(ctx, reservation, reply, fields, result.start)
+        return await _stream(ctx, reservation, reply, fields, result)
     body = result.start
     if report.route != "ok" and _takes_advice(ctx, result, reply):
         body = _advice(result, reply, report)
@@ -92,11 +92,13 @@ async def _stream(
     reservation: ToolReservation,
     reply: UpstreamReply,
     fields: dict[str, str],
-    start: bytes,
+    result: SendResult,
 ) -> web.StreamResponse:
     """Too long to keep for a repeat: a write whose answer doesn't all arrive stays unknown."""
     writes = reservation.is_write
-    response = await ctx.relay(reply, fields, start, outlast=writes)
+    response = await ctx.relay(
+        reply, fields, result.take_start(), outlast=writes, keeps_start=False
+    )
     reservation.keep_answer(None)
     if not writes or confirm(ctx, [reservation]):
         return response

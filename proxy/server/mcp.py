@@ -76,7 +76,7 @@ async def _pass(
         resumed = McpExchange.resumed_by(ctx)
         if resumed and _is_stream(reply):
             return await EventRelay(ctx, reply, resumed).run(result.start)
-        return await ctx.relay(reply, {}, result.start)
+        return await ctx.relay(reply, {}, result.take_start(), keeps_start=False)
 
 
 def _route_field(result: SendResult) -> dict[str, str]:

@@ -214,10 +214,12 @@ class RequestContext:
         start: bytes = b"",
         outlast: bool = False,
         on_chunk: Callable[[bytes], None] | None = None,
+        keeps_start: bool = True,
     ) -> web.StreamResponse:
         """Stream the reply untouched, after the `start` of it that was already read.
 
         If the agent leaves, the upstream is hung up on, unless the reply is to `outlast` it.
+        Unless the caller `keeps_start`, the reply counts for no memory once that is written.
         """
         if reply.ended:
             return self.answer(reply, start, extra)
@@ -232,6 +234,9 @@ class RequestContext:
             try:
                 await response.prepare(self.request)
                 await response.write(start)
+                if not keeps_start:  # the rest may never end, and other replies would wait for it
+                    del start
+                    self.count_reply(0)
                 while chunk := await reply.chunk():
                     if on_chunk:
                         on_chunk(chunk)

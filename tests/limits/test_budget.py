@@ -28,6 +28,7 @@ limits: {buffered_bytes: {limit}}
 """
 CHAT = "/openai/v1/chat/completions"
 TEXT = "x" * 6_000_000  # more than the kernel takes for a client
+PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
 
 
 @pytest.fixture
@@ -175,3 +176,25 @@ async def test_a_long_history_is_whole_again_for_a_kept_reply_and_a_correction(
     assert model.requests[1].transcript.places(WORDS)
     agent.answer(heard)
     assert (await agent.turn()).headers["Mayday-Run"] == signal["run_id"]
+
+
+@pytest.mark.parametrize(("path", "document"), [("/crm/feed", None), ("/desk", PING)])
+async def test_a_feed_stops_counting_once_its_start_has_gone(
+    mayday, model, raw_upstream, budget, path, document
+):
+    """Or one that never ends could keep every large reply waiting."""
+    start = b"x" * 1_200_000
+
+    async def serve(_, reader, writer):
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n" + start)
+        await reader.read()
+
+    m = await mayday(POLICY.replace("{tool}", await raw_upstream(serve)), limit=200_000)
+    model.says(TEXT)
+    with RawClient(m, path, document) as feed:
+        received = 0
+        while received < len(start):
+            received += len(await asyncio.get_running_loop().sock_recv(feed.socket, 1 << 20))
+        got = await asyncio.wait_for(m.post(CHAT, Conversation("chat").body), 30)
+        assert TEXT.encode() in got.body
+        await until(lambda: budget.replies == 0)
