@@ -77,6 +77,7 @@ class ModelReservation(Reservation):
         self.hold_seconds = 0.0
         self.usage: Usage | None = None  # as it is charged
         self._format = format
+        self._input_tokens: int | None = None
         self._is_prepared = False
         self._awaits_reply = False
         upstream = runner.policy.upstreams.get(call.upstream)
@@ -88,6 +89,12 @@ class ModelReservation(Reservation):
     @property
     def format(self) -> Format | None:
         return self._format
+
+    async def count_input(self) -> int:
+        """The slow part of admission, which needs no store. It may be done ahead of `admit`."""
+        if self._input_tokens is None:
+            self._input_tokens = await input_tokens(self._runner.tokens, self.request)
+        return self._input_tokens
 
     async def admit(self) -> None:
         while not self._is_unjudged:
@@ -212,7 +219,7 @@ class ModelReservation(Reservation):
         call.is_inferred |= not (self._caller.run or self._caller.conversation)
         self._caller, stored = await run_of_model_call(runner, self._caller, call)
         if call.kind == "generate":
-            sent = await input_tokens(runner.tokens, request)
+            sent = await self.count_input()
             call.max_usage = Usage(sent + (stored.tokens if stored else 0), max_output(request))
             if stored:
                 self.repair = stored.repair

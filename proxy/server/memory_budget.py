@@ -20,6 +20,7 @@ TRIM_SECONDS = 2
 _WORTH_TRIMMING = 64 * 1024 * 1024
 _COPIES = 2  # `limits.buffered_bytes` is of bodies, which are in memory as bytes and parsed
 _PARSED_AT_ONCE = 4
+_STORE_WAIT_SECONDS = 0.5  # that a parsed request keeps its turn for
 _SMALL_REQUEST = REQUEST_BYTES + _COPIES * SMALL
 
 
@@ -51,7 +52,7 @@ class MemoryBudget:
 class MemoryClaim:
     """One request's part of the budget."""
 
-    __slots__ = ("_is_parsing", "_is_spare", "_limit", "budget", "reply", "request")
+    __slots__ = ("_is_spare", "_limit", "budget", "is_parsing", "reply", "request")
 
     def __init__(self, budget: MemoryBudget, buffered_bytes: int) -> None:
         self.budget = budget
@@ -59,7 +60,7 @@ class MemoryClaim:
         self.reply = 0
         self._limit = _COPIES * buffered_bytes
         self._is_spare = False
-        self._is_parsing = False
+        self.is_parsing = False
 
     @property
     def is_waited_for(self) -> bool:
@@ -128,13 +129,17 @@ class MemoryClaim:
 
     async def begin_parsing(self) -> None:
         """Large requests take turns, so that a crowd of them waits as bytes alone."""
-        if not self._is_parsing:
+        if not self.is_parsing:
             await self.budget.parsing.acquire()
-            self._is_parsing = True
+            self.is_parsing = True
+
+    def end_parsing_soon(self) -> None:
+        """It now waits for the store. If that is silent, the others must not wait in turns."""
+        asyncio.get_running_loop().call_later(_STORE_WAIT_SECONDS, self.end_parsing)
 
     def end_parsing(self) -> None:
-        if self._is_parsing:
-            self._is_parsing = False
+        if self.is_parsing:
+            self.is_parsing = False
             self.budget.parsing.release()
 
     def release(self) -> None:

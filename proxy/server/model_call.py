@@ -96,6 +96,9 @@ class ModelCallHandler:
         """Whether it is admitted or held, the call then waits, and counts as what it keeps."""
         ctx, call = self._ctx, self._reservation.call
         try:
+            if ctx.memory.is_parsing:
+                await self._reservation.count_input()
+                ctx.memory.end_parsing_soon()
             await self._reservation.admit()
         finally:
             ctx.memory.end_parsing()

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from proxy.guard.records import RecordCache
 from proxy.server import listener, memory_budget
 from tests.mcp.scripted import STREAM, call, event, result
 from tests.steering.scenes import WORDS, amounts, held, policy, refund
@@ -198,3 +199,24 @@ async def test_a_feed_stops_counting_once_its_start_has_gone(
         got = await asyncio.wait_for(m.post(CHAT, Conversation("chat").body), 30)
         assert TEXT.encode() in got.body
         await until(lambda: budget.replies == 0)
+
+
+async def test_long_histories_do_not_wait_for_a_silent_store_in_turns(mayday, model, monkeypatch):
+    m = await mayday(POLICY, limit=10**8)
+    model.always("Fine.")
+    read, answers, waiting = RecordCache.read, asyncio.Event(), []
+
+    async def silent(self, keys):
+        if "/link/" in keys[0]:
+            waiting.append(keys)
+            await answers.wait()
+        return await read(self, keys)
+
+    monkeypatch.setattr(RecordCache, "read", silent)
+    talks = [lengthen(Conversation("chat", prompt=f"Task {n}."), 200) for n in range(6)]
+    sent = asyncio.gather(*(m.post(CHAT, talk.body) for talk in talks))
+    try:
+        await until(lambda: len(waiting) == len(talks))
+    finally:
+        answers.set()
+    assert [got.status for got in await sent] == [200] * len(talks)
