@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from proxy.guard.records import RecordCache
 from proxy.server import listener, memory_budget
 from tests.mcp.scripted import STREAM, call, event, result
 from tests.steering.scenes import WORDS, amounts, held, policy, refund
@@ -28,6 +29,7 @@ limits: {buffered_bytes: {limit}}
 """
 CHAT = "/openai/v1/chat/completions"
 TEXT = "x" * 6_000_000  # more than the kernel takes for a client
+PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
 
 
 @pytest.fixture
@@ -175,3 +177,46 @@ async def test_a_long_history_is_whole_again_for_a_kept_reply_and_a_correction(
     assert model.requests[1].transcript.places(WORDS)
     agent.answer(heard)
     assert (await agent.turn()).headers["Mayday-Run"] == signal["run_id"]
+
+
+@pytest.mark.parametrize(("path", "document"), [("/crm/feed", None), ("/desk", PING)])
+async def test_a_feed_stops_counting_once_its_start_has_gone(
+    mayday, model, raw_upstream, budget, path, document
+):
+    """Or one that never ends could keep every large reply waiting."""
+    start = b"x" * 1_200_000
+
+    async def serve(_, reader, writer):
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n" + start)
+        await reader.read()
+
+    m = await mayday(POLICY.replace("{tool}", await raw_upstream(serve)), limit=200_000)
+    model.says(TEXT)
+    with RawClient(m, path, document) as feed:
+        received = 0
+        while received < len(start):
+            received += len(await asyncio.get_running_loop().sock_recv(feed.socket, 1 << 20))
+        got = await asyncio.wait_for(m.post(CHAT, Conversation("chat").body), 30)
+        assert TEXT.encode() in got.body
+        await until(lambda: budget.replies == 0)
+
+
+async def test_long_histories_do_not_wait_for_a_silent_store_in_turns(mayday, model, monkeypatch):
+    m = await mayday(POLICY, limit=10**8)
+    model.always("Fine.")
+    read, answers, waiting = RecordCache.read, asyncio.Event(), []
+
+    async def silent(self, keys):
+        if "/link/" in keys[0]:
+            waiting.append(keys)
+            await answers.wait()
+        return await read(self, keys)
+
+    monkeypatch.setattr(RecordCache, "read", silent)
+    talks = [lengthen(Conversation("chat", prompt=f"Task {n}."), 200) for n in range(6)]
+    sent = asyncio.gather(*(m.post(CHAT, talk.body) for talk in talks))
+    try:
+        await until(lambda: len(waiting) == len(talks))
+    finally:
+        answers.set()
+    assert [got.status for got in await sent] == [200] * len(talks)
