@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from proxy.config.policy import Policy
 from proxy.config.rules import Rules
 from proxy.core.conversation import ModelReply
+from proxy.core.triggers import TriggerState, observe_turn
 from proxy.core.triggers.repetition import repeated_passage
 from tests.support.conversation import HELD
 from tests.support.model import FORMATS, Turn
@@ -166,3 +168,12 @@ async def test_both_work_where_the_provider_holds_the_history(mayday, model, for
         return  # there, the same message again can't be told from a retry
     await Played(m, model, format, "b", held_by=held_by).play([Chat("Anything else?", "No.")] * 5)
     assert [signal["trigger"] for signal in await m.signals()] == ["repetition"]
+
+
+def test_turns_that_only_wait_do_not_hide_a_repeated_one():
+    state, rules, fired = TriggerState(), Policy().rules_for("default"), []
+    for turn in range(5):
+        for job in range(3):
+            assert observe_turn(state, f"I will wait for job {turn}{job}.", "Go on.", rules) == []
+        fired.append([one.trigger for one in observe_turn(state, "Let me think.", "Go on.", rules)])
+    assert fired == [[], [], [], [], ["repetition"]]

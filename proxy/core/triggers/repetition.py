@@ -27,11 +27,9 @@ def record_turn(state: TriggerState, said: str | None, answer: str, rules: Rules
     """
     if said is None and not state.last_reply:
         return False
-    if said and said.endswith(rules.paused.message):
+    if said and (said.endswith(rules.paused.message) or says_to_wait(said)):
         return False
     turn = short_hash(stable_text(answer), state.last_reply if said is None else turn_hash(said))
-    if said and turn in state.turns and says_to_wait(said):
-        return False
     state.turns = [*state.turns[1 - 2 * rules.triggers.repetition.count :], turn]
     return True
 
