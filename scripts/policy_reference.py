@@ -29,8 +29,8 @@ mayday.yaml is valid.
 ```
 
 `NAME` is a name that you choose, and `[]` marks the items of a list. A trigger's or gate's `action`
-is `pause`, `block`, `notify` or `ignore`, and for some triggers `nudge`. Sizes are written in bytes,
-such as `8_000_000`. In a default, 1 MB is 1,048,576 of them.
+is `pause`, `block`, `notify` or `ignore`, and for some triggers `nudge`. Sizes are written in
+bytes, such as `8_000_000`. In a default, 1 MB is 1,048,576 of them.
 
 <!-- Generated from proxy/config/ by `python scripts/policy_reference.py`. Don't edit it here. -->
 """

@@ -23,6 +23,7 @@ _SAFE_MESSAGE = "I have paused this task and asked a person to look at it."
 _EXCHANGE_SECONDS = 120  # after which no request for it can still be on its way
 
 POLICY = f"""
+limits: {{open_signals: 1000000}}  # many episodes leave theirs undecided
 upstreams:
   openai: {{kind: model, url: "{{model}}"}}
   anthropic: {{kind: model, url: "{{model}}"}}
