@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 from proxy.config.rules import Wait
@@ -52,12 +52,14 @@ class SendResult:
 
 
 async def send_once(ctx: RequestContext, request: HttpRequest, upload: Upload) -> SendResult:
+    """A read ends in a ConnectionError if the agent leaves, so it can't count as a look."""
     try:
         length = {"Content-Length": str(upload.size)} if upload.size else None
         reply = await ctx.send(upload.content(), length)
         try:
-            await reply.read_head()
-            start = await _start_of(ctx, reply, request.writes)
+            with nullcontext() if request.writes else ctx.on_hang_up(reply.close):
+                await reply.read_head()
+                start = await _start_of(ctx, reply, request.writes)
             ctx.count_reply(len(start))
             if len(start) <= INLINE_BYTES and not reply.coding:
                 return _classified(ctx, request, reply, start)
@@ -68,6 +70,8 @@ async def send_once(ctx: RequestContext, request: HttpRequest, upload: Upload) -
             reply.close()
             raise
     except UpstreamFailed as failure:
+        if ctx.gone and not request.writes:  # no failure of the tool's
+            raise ConnectionResetError from None
         return SendResult(classify_transport(failure.error, request.writes), failure)
 
 

@@ -66,7 +66,7 @@ async def _pass(
     ctx: RequestContext, body: bytes, fields: dict[str, str], posted: mcp.PostBody | None
 ) -> web.StreamResponse:
     request = _as_http(ctx, posted, writes=False)
-    result = await ctx.cancel_on_hang_up(send_once(ctx, request, Upload.of(ctx, body)))
+    result = await send_once(ctx, request, Upload.of(ctx, body))
     if isinstance(reply := result.reply, UpstreamFailed):
         raise reply
     reply.headers.update(fields | _route_field(result))
@@ -111,12 +111,10 @@ class _PostHandler:
         ctx, calls = self._ctx, self._exchange.unanswered
         request = _as_http(ctx, self._posted, writes=self._exchange.awaits_write)
         upload = Upload.of(ctx, body)
-        if request.writes:
-            return await send_once(ctx, request, upload)
-        if calls and not self._posted.is_batch and calls[0].reservation.rules.mode == "enforce":
-            wait = calls[0].reservation.rules.wait
-            return await ctx.cancel_on_hang_up(send_read(ctx, request, upload, wait))
-        return await ctx.cancel_on_hang_up(send_once(ctx, request, upload))
+        is_one_read = calls and not (request.writes or self._posted.is_batch)
+        if is_one_read and (rules := calls[0].reservation.rules).mode == "enforce":
+            return await send_read(ctx, request, upload, rules.wait)
+        return await send_once(ctx, request, upload)
 
     async def _relay(self, result: SendResult, fields: dict[str, str]) -> web.StreamResponse:
         ctx, exchange, reply = self._ctx, self._exchange, result.reply

@@ -1,4 +1,4 @@
-"""A model call whose client has left is cancelled upstream, and charged by a rule."""
+"""A model call or a read whose client has left is cancelled upstream."""
 
 import asyncio
 import socket
@@ -9,9 +9,10 @@ from tests.faults.reserved import nothing_stays_reserved
 from tests.support.mayday import until
 from tests.support.model import Conversation, Turn
 from tests.support.raw_client import RawClient
+from tests.support.tool import Answer
 
 POLICY = """
-upstreams: {up: {kind: model, url: "{url}"}}
+upstreams: {up: {kind: model, url: "{url}"}, crm: {kind: http, url: "{url}"}}
 defaults:
   budgets: {run: {tokens: 2500}, warn_at: 1, tenant: {day: {tokens: 1000000}}}
   paused: {on_blocked: error}
@@ -95,3 +96,28 @@ async def test_a_reply_that_goes_into_a_conversation_is_waited_for(mayday, model
     assert await tokens_of(m) == 15
     items = await m.get(f"/openai/v1/conversations/{talk.body['conversation']}/items")
     assert items.problem == "unjudged"
+
+
+@pytest.mark.parametrize("start", [b"", HALF % 200], ids=["no answer", "half an answer"])
+async def test_a_read_is_cancelled_and_is_no_failure_of_its_tool(silent, start):
+    m, began, cancelled = await silent(start)
+    for reads in range(1, 5):
+        with RawClient(m, "/r/job/crm/orders"):
+            await until(lambda: len(began) == reads)  # noqa: B023
+        await until(lambda: len(cancelled) == reads)  # noqa: B023
+    assert await m.signals() == []
+    assert (await m.run("job"))["usage"]["tool_calls"] == 4
+
+
+async def test_a_read_that_was_given_up_does_not_let_an_unknown_write_be_repeated(mayday, tool):
+    m, done = await mayday(), asyncio.Event()
+    tool.answers("POST /orders", Answer(drop="after"))
+    tool.answers("GET /orders", Answer(before=done))
+    await m.post("/r/job/crm/orders", {"item": 7})
+    with RawClient(m, "/r/job/crm/orders"):
+        await tool.asked(2)
+    await m.get("/healthz")  # by which time Mayday has seen the client leave
+    done.set()
+    await m.get("/r/job/crm/customers")  # and the tool has answered
+    assert (await m.post("/r/job/crm/orders", {"item": 7})).route == "inspect"
+    assert len(tool.ledger) == 1
