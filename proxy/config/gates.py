@@ -102,7 +102,7 @@ class Conditions(Block):
         {}, description="Tests on arguments, by dotted path."
     )
     measure: Measure | None = Field(None, description="A number from an earlier result.")
-    reason: str = Field("The policy gates this call", description="Shown to the reviewer.")
+    reason: str = Field("", description="A comment, for those who read the policy.")
 
     @model_validator(mode="after")
     def _has_a_condition(self) -> Self:
@@ -116,6 +116,7 @@ class ApprovalRule(Conditions, Trigger):
 
     model_config = ConfigDict(serialize_by_alias=True)
 
+    reason: str = Field("The policy gates this call", description="Shown to the reviewer.")
     except_: Annotated[list[Conditions], BeforeValidator(as_list)] = Field(
         [], alias="except", description="What the rule lets pass: one set of conditions, or a list."
     )
