@@ -1,14 +1,15 @@
-"""Limiting a request's head, and letting requests finish at a stop."""
+"""Limiting a request's head, cutting off stalled clients, and letting requests finish at a stop."""
 
 import asyncio
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from proxy.core.errors import BadInput
+from proxy.listening.stalls import WriteProgress
 
 MAX_LINE_BYTES = 32 * 1024  # the request line, or one header field
 
@@ -30,6 +31,20 @@ class Connection(web.RequestHandler):
             max_field_size=MAX_LINE_BYTES,
         )
         self._refuse = refuse
+        self.progress: WriteProgress | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.progress = WriteProgress(cast(asyncio.Transport, transport))
+        super().connection_made(transport)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self.progress = None
+        super().connection_lost(exc)
+
+    def cut_off(self, progress: WriteProgress) -> None:
+        """Its handler then ends as it does when the client hangs up."""
+        log.info("Cut off a client that read nothing for %g seconds", progress.seconds)
+        progress.reset()
 
     def handle_error(
         self,
@@ -52,6 +67,20 @@ class Connection(web.RequestHandler):
         """After the answer, aiohttp reads the rest of the body, and logs what is wrong with it."""
         if not isinstance(options.get("exc_info"), HttpProcessingError | web.RequestPayloadError):
             super().log_exception(*args, **options)
+
+
+def follow_response(request: web.BaseRequest) -> WriteProgress | None:
+    """Call it for each request, or its client is never found stalled. None if that has left."""
+    if progress := cast(Connection, request.protocol).progress:
+        progress.follow(request.writer)
+    return progress
+
+
+async def cut_off_stalled(server: web.Server) -> None:
+    now = asyncio.get_running_loop().time()
+    for connection in cast(list[Connection], server.connections):
+        if (progress := connection.progress) and progress.is_stalled(now):
+            connection.cut_off(progress)
 
 
 async def drain(server: web.Server, busy: set[asyncio.Task[Any]], seconds: float) -> None:

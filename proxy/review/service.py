@@ -16,8 +16,9 @@ from proxy.core.errors import BadInput
 from proxy.core.problems import Refusal
 from proxy.core.redaction import remember_secrets
 from proxy.guard import Guard
-from proxy.listening.connection import Connection, drain
+from proxy.listening.connection import Connection, cut_off_stalled, drain, follow_response
 from proxy.listening.responses import PROBES, probe
+from proxy.listening.stalls import CHECK_SECONDS
 from proxy.review.access import Access
 from proxy.review.auth import Authenticator, ask_to_sign_in, is_stale, see_other, sign_in_page
 from proxy.review.generated_token import load_or_generate_token
@@ -55,6 +56,7 @@ class ReviewService:
         self._server = cast(web.Server, runner.server)
         connection = partial(Connection, self._server, _malformed_request_response, decompress=True)
         self._listener = await asyncio.get_running_loop().create_server(connection, sock=sock)
+        self._guard.tasks.every(CHECK_SECONDS, partial(cut_off_stalled, self._server))
 
     async def stop(self, seconds: float) -> None:
         """Take no more requests, and give those in flight `seconds` to finish."""
@@ -79,6 +81,7 @@ class ReviewService:
     @web.middleware
     async def _middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         self._in_flight.add(task := cast("asyncio.Task[Any]", asyncio.current_task()))
+        follow_response(request)
         try:
             if self._auth.policy is not self._guard.policy:
                 self._auth.set_policy(self._guard.policy)

@@ -18,8 +18,9 @@ from proxy.core.hosts import HostAllowlist
 from proxy.core.problems import Refusal
 from proxy.core.redaction import set_request_secrets
 from proxy.guard import Guard
-from proxy.listening.connection import drain
+from proxy.listening.connection import cut_off_stalled, drain, follow_response
 from proxy.listening.responses import PROBES, probe
+from proxy.listening.stalls import CHECK_SECONDS
 from proxy.server.connection import AgentConnection
 from proxy.server.headers import VIA, add_upstream_headers, request_headers
 from proxy.server.memory_budget import REQUEST_BYTES, SMALL, TRIM_SECONDS, MemoryBudget, MemoryClaim
@@ -28,7 +29,6 @@ from proxy.server.paths import address_of
 from proxy.server.refusals import refusal_for, render
 from proxy.server.request_context import RequestContext
 from proxy.server.request_log import log_request
-from proxy.server.stalls import CHECK_SECONDS, MAX_STALL_SECONDS
 from proxy.server.tenants import Tenants
 from proxy.server.upstream import Target, UpstreamClient
 from proxy.server.writing import write_whole
@@ -72,7 +72,7 @@ class Listener:
     async def start(self, sock: socket.socket) -> None:
         loop, connection = asyncio.get_running_loop(), partial(AgentConnection, self._server)
         self._accepting = await loop.create_server(connection, sock=sock, backlog=BACKLOG)
-        self._guard.tasks.every(CHECK_SECONDS, self._cut_off_stalled)
+        self._guard.tasks.every(CHECK_SECONDS, partial(cut_off_stalled, self._server))
         self._guard.tasks.every(TRIM_SECONDS, self._memory.trim)
 
     async def stop(self, seconds: float) -> None:
@@ -84,11 +84,6 @@ class Listener:
         await self._client.close()
         if self._spans:
             await self._spans.close()
-
-    async def _cut_off_stalled(self) -> None:
-        now = asyncio.get_running_loop().time()
-        for connection in self._server.connections:
-            cast(AgentConnection, connection).cut_off_if_stalled(now)
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         task = cast("asyncio.Task[Any]", asyncio.current_task())
@@ -109,8 +104,7 @@ class Listener:
 
     async def _answer(self, request: web.BaseRequest, memory: MemoryClaim) -> web.StreamResponse:
         ctx = refusal = None
-        if progress := cast(AgentConnection, request.protocol).progress:
-            progress.follow(request.writer)
+        progress = follow_response(request)
         end_spans = self._spans.begin() if self._spans else None
         try:
             raw_path, _, query = request.raw_path.partition("#")[0].partition("?")
@@ -118,7 +112,7 @@ class Listener:
                 return await probe(self._guard, raw_path, draining=self._draining.done())
             ctx = self._admit(request, raw_path, query, memory)
             if progress and ctx.upstream:
-                progress.seconds = min(ctx.upstream.silence, MAX_STALL_SECONDS)
+                progress.allow_at_most(ctx.upstream.silence)
             memory.take(REQUEST_BYTES)
             check_named(ctx.policy, ctx.caller, ctx.upstream.name if ctx.upstream else None)
             if ctx.upstream is None:

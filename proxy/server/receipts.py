@@ -18,7 +18,7 @@ from typing import Any
 
 from aiohttp import web
 
-from proxy.server.stalls import unacknowledged
+from proxy.listening.stalls import unacknowledged
 
 # A reset after this is likelier to be a load balancer's way to end an idle connection.
 WATCH_SECONDS = 10

@@ -7,8 +7,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from proxy.server import listener
-from proxy.server.stalls import WriteProgress
+from proxy.listening import stalls
+from proxy.listening.stalls import WriteProgress
 from tests.faults.reserved import nothing_stays_reserved
 from tests.mcp.scripted import STREAM, call, event, result
 from tests.support.mayday import until
@@ -81,10 +81,21 @@ async def test_a_write_whose_answer_was_cut_off_is_not_sent_again(mayday, tool):
     assert len(tool.ledger) == len(writes)
 
 
-async def test_a_long_timeout_is_capped_and_an_idle_connection_stays(mayday, tool, monkeypatch):
-    monkeypatch.setattr(listener, "MAX_STALL_SECONDS", 0.1)
-    monkeypatch.setattr(listener, "CHECK_SECONDS", 0.02)
-    m = await mayday()
+@pytest.fixture
+async def impatient(mayday, monkeypatch):
+    monkeypatch.setattr(stalls, "MAX_STALL_SECONDS", 0.1)
+    return await mayday()
+
+
+async def test_a_reviewer_is_cut_off_too(impatient):
+    with RawClient(impatient, "/api/v1/openapi.json", as_reviewer=True) as client:
+        await until(lambda: client.is_answered)
+        assert client.socket.recv(15) == b"HTTP/1.1 200 OK"
+        await client.is_reset()
+
+
+async def test_a_long_timeout_is_capped_and_an_idle_connection_stays(impatient, tool):
+    m = impatient
     tool.always("GET /export", Answer(body=LARGE))
     with RawClient(m, "/crm/a") as idle:
         await until(lambda: idle.is_answered)

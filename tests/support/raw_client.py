@@ -10,14 +10,15 @@ from tests.support.mayday import until
 
 
 class RawClient:
-    def __init__(self, m, path, document=None, connection="keep-alive"):
+    def __init__(self, m, path, document=None, connection="keep-alive", *, as_reviewer=False):
         """Sends a POST, or a GET if there is no document."""
         self.socket = socket.socket()
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-        self.socket.connect(("127.0.0.1", URL(m.url).port))
+        self.socket.connect(("127.0.0.1", URL(m.review_url if as_reviewer else m.url).port))
         method, body = ("GET", "") if document is None else ("POST", json.dumps(document))
+        token = f"Authorization: Bearer {m.token}\r\n" if as_reviewer else ""
         self.socket.sendall(
-            f"{method} {path} HTTP/1.1\r\nHost: localhost\r\nConnection: {connection}\r\n"
+            f"{method} {path} HTTP/1.1\r\nHost: localhost\r\nConnection: {connection}\r\n{token}"
             f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
         )
         self.socket.setblocking(False)

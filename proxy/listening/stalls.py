@@ -31,6 +31,10 @@ class WriteProgress:
         self._taken -= self._writer.output_size if self._writer else 0
         self._writer, self.seconds = writer, MAX_STALL_SECONDS
 
+    def allow_at_most(self, seconds: float) -> None:
+        """For the response that has begun."""
+        self.seconds = min(self.seconds, seconds)
+
     def is_stalled(self, now: float) -> bool:
         written = self._writer.output_size if self._writer else 0
         if written == self._taken or not (untaken := self.untaken()):
