@@ -63,12 +63,14 @@ async def restore_store(url: str, file: Path) -> None:
 async def _is_served(url: str) -> bool:
     """A process that crashed is still listed, but its heartbeat has stopped."""
     import asyncio
+    import secrets
     import time
 
     from proxy.core import keys
     from proxy.core.leases import SILENT_SECONDS
+    from proxy.store.backup_file import BackupError
     from proxy.store.open import open_store
-    from proxy.store.protocol import StoreLost
+    from proxy.store.protocol import Commit, Put, StoreLost, StoreUnavailable
 
     store = await open_store(url)
     try:
@@ -78,6 +80,16 @@ async def _is_served(url: str) -> bool:
             await asyncio.sleep(0.1)
             if await newest() != first:
                 return True
+        try:  # silence proves nothing where no heartbeat could have been stored
+            nothing = Put(keys.replica(keys.new_id("rep")), None)
+            await store.commit(Commit(secrets.randbits(62) + 1, puts=[nothing]))
+        except StoreLost:
+            raise
+        except StoreUnavailable as error:
+            raise BackupError(
+                f"{str(error).rstrip('.')}. While the store takes no commit, there is no telling "
+                "whether it is being served. Nothing was changed."
+            ) from None
     except StoreLost:  # every process is refusing it, and waits for this
         pass
     finally:

@@ -216,3 +216,17 @@ async def test_a_crashed_process_does_not_count_as_serving(store, store_url, fil
     await asyncio.wait_for(commands.restore_store(store_url, file), 20)
     async with opened(store_url) as restored:
         assert await restored.size(keys.REPLICAS) == 0
+
+
+async def test_a_full_redis_is_not_taken_for_one_that_nobody_serves(
+    mayday, server, file, monkeypatch
+):
+    m = await mayday(store=server.url)
+    await back_up(server.url, file)
+    await m.pause("job")
+    server.command("CONFIG", "SET", "maxmemory", 1)
+    monkeypatch.setattr("proxy.core.leases.SILENT_SECONDS", 0.2)
+    with pytest.raises(BackupError, match=r"maxmemory.*Nothing was changed"):
+        await commands.restore_store(server.url, file)
+    server.command("CONFIG", "SET", "maxmemory", 0)
+    assert (await m.post("/r/job/crm/notes", {})).problem == "run-paused"
