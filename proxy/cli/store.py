@@ -115,8 +115,28 @@ def _run(work: Coroutine[Any, Any, Result], file: Path | None = None) -> Result:
 
     logging.disable(logging.WARNING)  # a server's warnings, which would repeat the error
     try:
-        return asyncio.run(work)
+        return asyncio.run(_until_stopped(work))
     except (BackupError, StoreUnavailable, StoreUnusable) as error:
         fail(str(error))
     except OSError as error:
         fail(f"{file}: {error.strerror or error}")
+
+
+async def _until_stopped(work: Coroutine[Any, Any, Result]) -> Result:
+    """A signal cancels the work, so that it tidies up. Work that ends first is reported as done."""
+    import asyncio
+    import signal
+
+    loop, task, received = asyncio.get_running_loop(), asyncio.create_task(work), []
+
+    def stop(number: int) -> None:
+        received.append(number)
+        task.cancel()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            loop.add_signal_handler(number, stop, number)
+    try:
+        return await task
+    except asyncio.CancelledError:
+        fail("Stopped before it had finished.", 128 + (received or [signal.SIGINT])[0])

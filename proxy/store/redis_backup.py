@@ -1,9 +1,12 @@
 """Reading out a whole Redis store, and replacing one, in steps that keep nobody waiting long."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from msgspec import msgpack
+from redis import exceptions
 
 from proxy.store.backup_file import BackupError, Saved, SavedCounter, SavedRecord
 from proxy.store.protocol import Count
@@ -14,6 +17,7 @@ from proxy.store.redis_setup import set_format
 
 _BATCH = 200
 _BATCH_BYTES = 1 << 20
+_END_SECONDS = 2
 
 _decode_lists = msgpack.Decoder(dict[str, float]).decode
 
@@ -25,8 +29,8 @@ async def dump(url: str) -> AsyncGenerator[Saved, None]:
     """
     async with administer(url) as admin:
         backup_id = new_store_id()
-        await _step(admin, backup_id, "begin")
         try:
+            await _step(admin, backup_id, "begin")
             if not admin.has_store:
                 raise BackupError(f"{admin.address.label} holds no Mayday store.")
             cursor = None
@@ -41,8 +45,10 @@ async def dump(url: str) -> AsyncGenerator[Saved, None]:
                 for row in rows:
                     yield _entry(*row)
         finally:
-            if admin.address.connection.is_connected:
-                await admin.run("dump", backup_id, "end")
+            # A step that is cancelled closes the connection. This one alone is safe on a new one.
+            with suppress(exceptions.RedisError, TimeoutError):
+                async with asyncio.timeout(_END_SECONDS):
+                    await admin.run("dump", backup_id, "end")
 
 
 async def load(url: str, entries: Iterable[Saved]) -> None:

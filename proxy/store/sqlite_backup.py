@@ -1,9 +1,11 @@
 """Reading out a whole SQLite store, and replacing one. Each is one transaction."""
 
+import asyncio
 import sqlite3
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec import msgpack
 
@@ -13,17 +15,20 @@ from proxy.store.protocol import Count
 from proxy.store.sqlite_removal import delete
 
 _LOCK_WAIT_MS = 10_000
+_BATCH = 200
+
+Item = TypeVar("Item")
 
 
 async def dump(path: str) -> AsyncGenerator[Saved, None]:
     with _connected(path, create=False) as db:
         db.execute("BEGIN")
         records = "SELECT key, value, version, expires_at, lists FROM records"
-        for key, value, version, expires_at, lists in db.execute(records):
+        async for key, value, version, expires_at, lists in _cancellable(db.execute(records)):
             yield SavedRecord(
                 key, value, version, expires_at, msgpack.decode(lists) if lists else {}
             )
-        for key, used, held, expires_at in db.execute("SELECT * FROM counters"):
+        async for key, used, held, expires_at in _cancellable(db.execute("SELECT * FROM counters")):
             yield SavedCounter(key, Count(used, held), expires_at)
 
 
@@ -33,7 +38,7 @@ async def load(path: str, entries: Iterable[Saved]) -> None:
         db.execute("BEGIN IMMEDIATE")
         for table in ("records", "entries", "counters"):
             db.execute(f"DELETE FROM {table}")
-        for entry in entries:
+        async for entry in _cancellable(entries):
             if isinstance(entry, SavedRecord):
                 _set_record(db, entry)
             elif count := entry.count:
@@ -42,6 +47,14 @@ async def load(path: str, entries: Iterable[Saved]) -> None:
             else:
                 db.execute("DELETE FROM counters WHERE key = ?", (entry.key,))
         db.execute("COMMIT")
+
+
+async def _cancellable(items: Iterable[Item]) -> AsyncIterator[Item]:
+    """SQLite never yields to the loop, so Ctrl-C would otherwise wait for the end."""
+    for number, item in enumerate(items):
+        if number % _BATCH == 0:
+            await asyncio.sleep(0)
+        yield item
 
 
 def _set_record(db: sqlite3.Cursor, record: SavedRecord) -> None:

@@ -2,16 +2,19 @@
 
 import asyncio
 import hashlib
+import logging
 import random
+import signal
 import stat
 import struct
 from contextlib import aclosing
 
 import pytest
+import typer
 
 from proxy.cli import store as commands
 from proxy.core import keys
-from proxy.store import redis_backup, sqlite_backup
+from proxy.store import backups, redis_backup, sqlite_backup
 from proxy.store.backup_file import BackupError, SavedRecord, read_backup, write_backup
 from proxy.store.backups import back_up, replace_contents
 from proxy.store.protocol import FORMAT, Add, Count, Put, StoreLost, StoreUnavailable
@@ -188,7 +191,7 @@ async def test_a_deployment_moves_to_redis_and_gets_over_a_flush(mayday, tool, s
     old = await mayday()
     tool.answers("POST /orders", Answer(drop="after"))
     await old.post("/r/unsure/crm/orders", {})
-    signal = await old.pause("job")
+    pause = await old.pause("job")
     status, printed = await mayday_command("backup", file, "--store", old.store_url)
     assert status == 0, printed
     with pytest.raises(BackupError, match="is being served"):
@@ -202,7 +205,7 @@ async def test_a_deployment_moves_to_redis_and_gets_over_a_flush(mayday, tool, s
     await commands.restore_store(server.url, file)
     assert (await new.post("/r/job/crm/notes", {})).problem == "run-paused"
     assert (await new.post("/r/unsure/crm/orders", {})).problem == "outcome-unknown"
-    await new.decide(signal, "resume")
+    await new.decide(pause, "resume")
     assert (await new.post("/r/job/crm/notes", {})).status == 200
     with pytest.raises(BackupError, match="is being served"):
         await commands.restore_store(server.url, file)
@@ -230,3 +233,52 @@ async def test_a_full_redis_is_not_taken_for_one_that_nobody_serves(
         await commands.restore_store(server.url, file)
     server.command("CONFIG", "SET", "maxmemory", 0)
     assert (await m.post("/r/job/crm/notes", {})).problem == "run-paused"
+
+
+def numbered(count):
+    return (SavedRecord(f"n/{n}", b"", 1) for n in range(count))
+
+
+@pytest.fixture(params=[signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda one: one.name)
+def stop(request):
+    """Sends this process a signal, whose handler is Python's for Ctrl-C until a command sets one."""
+    earlier = signal.signal(request.param, signal.default_int_handler)
+    yield lambda: signal.raise_signal(request.param)
+    signal.signal(request.param, earlier)
+    logging.disable(logging.NOTSET)
+
+
+def test_a_restore_that_is_stopped_leaves_sqlite_as_it_was(tmp_path, file, stop, monkeypatch):
+    url = f"sqlite:///{tmp_path}/state.db"
+    asyncio.run(replace_contents(url, numbered(2000)))
+    asyncio.run(back_up(url, file))
+    asyncio.run(replace_contents(url, numbered(1)))
+
+    async def stopped(url, entries):
+        stop()
+        await replace_contents(url, entries)
+
+    monkeypatch.setattr(backups, "replace_contents", stopped)
+    with pytest.raises((typer.Exit, KeyboardInterrupt)):
+        commands.restore(file, store=url)
+    asyncio.run(back_up(url, file))
+    with read_backup(file) as entries:
+        assert len(list(entries)) == 1
+
+
+def test_a_backup_that_is_stopped_leaves_nothing_behind(store_url, file, stop, monkeypatch):
+    asyncio.run(replace_contents(store_url, numbered(2000)))
+    file.write_bytes(b"the last one")
+
+    async def stopped(entries):
+        yield await anext(entries)
+        stop()
+        async for entry in entries:
+            yield entry
+
+    with monkeypatch.context() as patch:
+        patch.setattr(backups, "write_backup", lambda to, found: write_backup(to, stopped(found)))
+        with pytest.raises((typer.Exit, KeyboardInterrupt)):
+            commands.backup(file, store=store_url)
+    assert file.read_bytes() == b"the last one" and list(file.parent.iterdir()) == [file]
+    asyncio.run(back_up(store_url, file))  # Redis doesn't take the first for still running
