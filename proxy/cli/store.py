@@ -1,13 +1,17 @@
 """Commands that work on the store itself, with no Mayday in between."""
 
-from collections.abc import Coroutine
+import re
+from collections.abc import Coroutine, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from proxy.cli.common import PolicyOption, fail, load, printable
+
+if TYPE_CHECKING:
+    from proxy.store.backup_file import Saved
 
 Result = TypeVar("Result")
 StoreOption = Annotated[
@@ -45,7 +49,7 @@ def accept_loss(config: PolicyOption = None, store: StoreOption = None) -> None:
 
 async def restore_store(url: str, file: Path) -> None:
     from proxy.store.backup_file import BackupError, read_backup
-    from proxy.store.backups import replace_contents, sqlite_path
+    from proxy.store.backups import replace_contents, sqlite_path, store_time
     from proxy.store.protocol import StoreUnusable
 
     is_sqlite = sqlite_path(url) is not None
@@ -57,7 +61,20 @@ async def restore_store(url: str, file: Path) -> None:
             raise BackupError(f"{error} {advice}" if is_sqlite else str(error)) from None
         if is_served:
             raise BackupError("The store is being served. Stop every Mayday that uses it first.")
-        await replace_contents(url, entries)
+        await replace_contents(url, _with_reads_until(await store_time(url), entries))
+
+
+def _with_reads_until(now: float, entries: Iterable["Saved"]) -> Iterator["Saved"]:
+    """A read that a faster clock dated would pass for one begun after writes still to come."""
+    from proxy.core import keys
+    from proxy.core.transaction import decode, encode
+    from proxy.store.backup_file import SavedRecord
+
+    is_read = re.compile(keys.read("[^/]+", "[^/]+")).fullmatch
+    for entry in entries:
+        if isinstance(entry, SavedRecord) and entry.value and is_read(entry.key):
+            entry.value = encode(min(decode(entry.value, float), now))
+        yield entry
 
 
 async def _is_served(url: str) -> bool:

@@ -1,5 +1,6 @@
 """Backups of either store. The file is the same for both."""
 
+import time
 from collections.abc import Iterable
 from contextlib import aclosing
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from proxy.store import redis_backup, sqlite_backup
 from proxy.store.backup_file import BackupError, Saved, write_backup
 from proxy.store.open import SQLITE_PREFIX
+from proxy.store.redis_admin import server_time
 from proxy.store.sqlite_file import MEMORY
 
 
@@ -22,6 +24,11 @@ async def replace_contents(url: str, entries: Iterable[Saved]) -> None:
     """The caller makes sure that nobody serves the store."""
     path = sqlite_path(url)
     await (sqlite_backup.load(path, entries) if path else redis_backup.load(url, entries))
+
+
+async def store_time(url: str) -> float:
+    """By the store's clock, even if it has lost its data."""
+    return time.time() if sqlite_path(url) else await server_time(url)
 
 
 def sqlite_path(url: str) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 from redis import exceptions
 
 from proxy.store.protocol import StoreUnavailable
-from proxy.store.redis_address import RedisAddress
+from proxy.store.redis_address import RedisAddress, execute
 from proxy.store.redis_identity import LOSSES, new_store_id, store_lost
 from proxy.store.redis_pipeline import error_message
 from proxy.store.redis_setup import connect, run_script
@@ -40,6 +40,12 @@ async def administer(url: str) -> AsyncIterator[RedisAdmin]:
         raise StoreUnavailable(error_message(label, error)) from error
     finally:
         await admin.address.disconnect()
+
+
+async def server_time(url: str) -> float:
+    async with administer(url) as admin, asyncio.timeout(_STEP_SECONDS):
+        seconds, microseconds = await execute(admin.address.connection, "TIME")
+    return int(seconds) + int(microseconds) / 1e6
 
 
 async def accept_loss(url: str) -> str | None:

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from proxy.cli.store import restore_store
 from proxy.config.loader import parse_policy
 from proxy.core import keys
 from proxy.core.caller import Caller
@@ -13,6 +14,7 @@ from proxy.core.problems import Refusal
 from proxy.guard import Guard, liveness
 from proxy.guard.liveness import Liveness
 from proxy.guard.replicas import wait_or_reap
+from proxy.store.backups import back_up
 from proxy.store.protocol import Put
 from tests.faults.guards import call, outcome
 from tests.store.commits import commit, opened
@@ -48,6 +50,29 @@ async def test_only_a_read_begun_after_a_write_ended_frees_it(store, store_url, 
             await begin(writer, "POST")
         await end(await begin(reader, "GET"), 200, "GET")
         await end(await begin(writer, "POST"), 200, "POST")
+
+
+@pytest.mark.parametrize("ahead", [0, 600])
+async def test_a_read_from_before_a_move_frees_only_a_write_from_before_it(
+    redis_server, store_url, tmp_path, ahead, monkeypatch
+):
+    monkeypatch.setattr("proxy.core.leases.SILENT_SECONDS", 0)
+    redis_server.command("FLUSHALL")
+    async with opened(redis_server.url) as old:
+        redis_server.command("HSET", "mayday:identity", "time", int((time.time() + ahead) * 1e6))
+        guard = guard_with(old, 0)
+        await end(await begin(guard, "POST", "/orders/1"), None, "POST")
+        await end(await begin(guard, "GET"), 200, "GET")
+    await back_up(redis_server.url, tmp_path / "backup")
+    redis_server.command("FLUSHALL")
+    await restore_store(store_url, tmp_path / "backup")
+    async with opened(store_url) as new:
+        guard = guard_with(new, 0)
+        await end(await begin(guard, "POST"), None, "POST")
+        with pytest.raises(Refusal, match="may have completed"):
+            await begin(guard, "POST")
+        if not ahead:
+            await end(await begin(guard, "POST", "/orders/1"), 200, "POST")
 
 
 async def test_redis_keeps_its_order_when_its_own_clock_is_behind(redis_server):
