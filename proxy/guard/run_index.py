@@ -49,6 +49,7 @@ class RunIndex:
         self._lock = asyncio.Lock()
         self._entries: dict[str, _Entry] = {}
         self._built_at = self._read_at = 0.0
+        self._generation = runner.store.generation
         self._oldest: Mark | None = None  # set where there are runs that it has no room for
 
     async def search(
@@ -93,6 +94,8 @@ class RunIndex:
 
     async def _catch_up(self) -> None:
         now, everyone = self._runner.clock(), [keys.listed("runs")]
+        if self._generation != (current := self._runner.store.generation):  # no list shows a loss
+            self._entries, self._read_at, self._oldest, self._generation = {}, 0, None, current
         if self._read_at:
             since = (self._read_at - _LATE_SECONDS, "")
             for lists in (everyone, [keys.CHANGED_RUNS]):

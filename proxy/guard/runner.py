@@ -233,7 +233,8 @@ class RuleRunner:
         """Only a commit shows where a window stands, so its signal takes a second one."""
         limit = window.limit or 0
         is_spent = used >= limit
-        warning = f"{ctx.run.tenant} {window.name} {limit} {is_spent}"
+        # A store that has gone back may have lost the signal.
+        warning = f"{self.store.generation} {ctx.run.tenant} {window.name} {limit} {is_spent}"
         if warning in self.warned_windows:
             return
         with suppress(StoreUnavailable):  # the next call that is charged will try again

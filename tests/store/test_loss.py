@@ -5,11 +5,14 @@ import shutil
 
 import pytest
 
+from proxy.cli.store import restore_store
+from proxy.store.backups import back_up
 from proxy.store.protocol import Add, Count, Put, StoreLost
 from proxy.store.redis_admin import accept_loss
 from tests.store.commands import mayday_command
 from tests.store.commits import commit, opened, values
 from tests.support.mayday import until
+from tests.support.model import Conversation, Turn
 from tests.support.redis_server import RedisServer
 from tests.support.tool import Answer
 
@@ -166,3 +169,36 @@ async def test_a_finished_call_that_the_store_has_in_flight_again_is_settled(
     assert "still in flight" in (await m.post("/r/job/crm/slow", {})).json["detail"]
     second.set()
     assert (await slow).status == 200
+
+
+async def flush_and_restore(m, server, file):
+    await flush(server)
+    assert (await m.get("/readyz")).status == 503
+    await restore_store(server.url, file)
+    await m.guard.store.ping()
+
+
+async def test_a_warning_that_a_restore_forgot_is_raised_again(
+    mayday, server, store_url, model, tmp_path
+):
+    m = await mayday("defaults: {budgets: {tenant: {day: {tokens: 100_000}}}}")
+    await back_up(store_url, tmp_path / "backup")
+    for _ in range(2):
+        model.says(Turn(text="Hello", usage=(90_000, 5)))
+        await Conversation("chat").ask(m.http, f"{m.url}/r/job/openai")
+        assert "running low" in (await m.signal("budget_window"))["reason"]
+        await flush_and_restore(m, server, tmp_path / "backup")
+
+
+async def test_a_search_finds_a_run_that_a_restore_opened_again(
+    mayday, server, store_url, tmp_path
+):
+    m = await mayday()
+    clock, m.guard.clock = m.guard.clock, lambda: clock() - 60  # a run that is not new
+    await m.post("/r/job/crm/notes", {})
+    m.guard.clock = clock
+    await back_up(store_url, tmp_path / "backup")
+    await m.decide(await m.pause("job"), "close")
+    assert (await m.review("GET", "/runs?status=active")).json["items"] == []
+    await flush_and_restore(m, server, tmp_path / "backup")
+    assert len((await m.review("GET", "/runs?status=active")).json["items"]) == 1
