@@ -241,7 +241,7 @@ def numbered(count):
 
 @pytest.fixture(params=[signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=lambda one: one.name)
 def stop(request):
-    """Sends this process a signal, whose handler is Python's for Ctrl-C until a command sets one."""
+    """Sends this process a signal. If no command handles it, it raises KeyboardInterrupt."""
     earlier = signal.signal(request.param, signal.default_int_handler)
     yield lambda: signal.raise_signal(request.param)
     signal.signal(request.param, earlier)
@@ -259,8 +259,9 @@ def test_a_restore_that_is_stopped_leaves_sqlite_as_it_was(tmp_path, file, stop,
         await replace_contents(url, entries)
 
     monkeypatch.setattr(backups, "replace_contents", stopped)
-    with pytest.raises((typer.Exit, KeyboardInterrupt)):
+    with pytest.raises((typer.Exit, KeyboardInterrupt)) as ending:
         commands.restore(file, store=url)
+    assert ending.type is typer.Exit
     asyncio.run(back_up(url, file))
     with read_backup(file) as entries:
         assert len(list(entries)) == 1
@@ -278,7 +279,8 @@ def test_a_backup_that_is_stopped_leaves_nothing_behind(store_url, file, stop, m
 
     with monkeypatch.context() as patch:
         patch.setattr(backups, "write_backup", lambda to, found: write_backup(to, stopped(found)))
-        with pytest.raises((typer.Exit, KeyboardInterrupt)):
+        with pytest.raises((typer.Exit, KeyboardInterrupt)) as ending:
             commands.backup(file, store=store_url)
+        assert ending.type is typer.Exit
     assert file.read_bytes() == b"the last one" and list(file.parent.iterdir()) == [file]
     asyncio.run(back_up(store_url, file))  # Redis doesn't take the first for still running
