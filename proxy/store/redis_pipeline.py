@@ -141,7 +141,9 @@ class RedisPipeline:
             await self._connect()
         batch = list(islice(self._waiting, _MAX_BATCH))
         wanted = self._address.wait_for_replicas
-        waits = wanted > 0 and any(command.durable for command in batch)
+        # A process's first commit waits too, so that it stands for all that earlier ones stored.
+        is_first = not self.identity.acknowledged
+        waits = wanted > 0 and any(one.durable or (is_first and one.writes) for one in batch)
         # Only now is it known which commits were acknowledged before these.
         expected = self.identity.expected
         packed = [self._pack(command, expected) for command in batch]

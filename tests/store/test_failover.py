@@ -48,6 +48,7 @@ async def test_only_a_durable_commit_waits_for_the_replica(tmp_path):
         opened(f"{group.primary.url}?wait_for_replicas=1") as store,
     ):
         primary, replica = group.servers
+        await store.commit(commit(Put("first", b"1")))
         replica.process.send_signal(signal.SIGSTOP)
         assert (await store.commit(commit(Put("usage", b"1")))).is_committed
         pause = commit(Put("pause", b"1"), durable=True)
@@ -95,6 +96,22 @@ async def test_losing_a_commit_that_waited_is_never_passed_over(tmp_path):
         cut_off.command("CONFIG", "SET", "port", primary.port)
         with pytest.raises(StoreLost, match="older"):
             await store.ping()
+
+
+async def test_a_process_notices_the_loss_of_what_was_stored_before_it_started(tmp_path):
+    async with replicated(tmp_path, replicas=2) as group:
+        primary, _, cut_off = group.servers
+        url = f"{primary.url}?wait_for_replicas=1"
+        async with opened(url) as earlier:
+            await group.in_sync()
+            cut_off.command("REPLICAOF", "NO", "ONE")
+            await earlier.commit(commit(Put("pause", b"1"), durable=True))
+        async with opened(url) as store:
+            await store.commit(commit(Put("heartbeat", b"1")))
+            primary.kill()
+            cut_off.command("CONFIG", "SET", "port", primary.port)
+            with pytest.raises(StoreLost, match="older"):
+                await store.ping()
 
 
 @pytest.mark.parametrize(
