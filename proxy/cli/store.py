@@ -1,13 +1,17 @@
 """Commands that work on the store itself, with no Mayday in between."""
 
-from collections.abc import Coroutine
+import re
+from collections.abc import Coroutine, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from proxy.cli.common import PolicyOption, fail, load, printable
+
+if TYPE_CHECKING:
+    from proxy.store.backup_file import Saved
 
 Result = TypeVar("Result")
 StoreOption = Annotated[
@@ -45,7 +49,7 @@ def accept_loss(config: PolicyOption = None, store: StoreOption = None) -> None:
 
 async def restore_store(url: str, file: Path) -> None:
     from proxy.store.backup_file import BackupError, read_backup
-    from proxy.store.backups import replace_contents, sqlite_path
+    from proxy.store.backups import replace_contents, sqlite_path, store_time
     from proxy.store.protocol import StoreUnusable
 
     is_sqlite = sqlite_path(url) is not None
@@ -57,18 +61,33 @@ async def restore_store(url: str, file: Path) -> None:
             raise BackupError(f"{error} {advice}" if is_sqlite else str(error)) from None
         if is_served:
             raise BackupError("The store is being served. Stop every Mayday that uses it first.")
-        await replace_contents(url, entries)
+        await replace_contents(url, _with_reads_until(await store_time(url), entries))
+
+
+def _with_reads_until(now: float, entries: Iterable["Saved"]) -> Iterator["Saved"]:
+    """A read that a faster clock dated would pass for one begun after writes still to come."""
+    from proxy.core import keys
+    from proxy.core.transaction import decode, encode
+    from proxy.store.backup_file import SavedRecord
+
+    is_read = re.compile(keys.read("[^/]+", "[^/]+")).fullmatch
+    for entry in entries:
+        if isinstance(entry, SavedRecord) and entry.value and is_read(entry.key):
+            entry.value = encode(min(decode(entry.value, float), now))
+        yield entry
 
 
 async def _is_served(url: str) -> bool:
     """A process that crashed is still listed, but its heartbeat has stopped."""
     import asyncio
+    import secrets
     import time
 
     from proxy.core import keys
     from proxy.core.leases import SILENT_SECONDS
+    from proxy.store.backup_file import BackupError
     from proxy.store.open import open_store
-    from proxy.store.protocol import StoreLost
+    from proxy.store.protocol import Commit, Put, StoreLost, StoreUnavailable
 
     store = await open_store(url)
     try:
@@ -78,6 +97,16 @@ async def _is_served(url: str) -> bool:
             await asyncio.sleep(0.1)
             if await newest() != first:
                 return True
+        try:  # silence proves nothing where no heartbeat could have been stored
+            nothing = Put(keys.replica(keys.new_id("rep")), None)
+            await store.commit(Commit(secrets.randbits(62) + 1, puts=[nothing]))
+        except StoreLost:
+            raise
+        except StoreUnavailable as error:
+            raise BackupError(
+                f"{str(error).rstrip('.')}. While the store takes no commit, there is no telling "
+                "whether it is being served. Nothing was changed."
+            ) from None
     except StoreLost:  # every process is refusing it, and waits for this
         pass
     finally:
@@ -103,8 +132,28 @@ def _run(work: Coroutine[Any, Any, Result], file: Path | None = None) -> Result:
 
     logging.disable(logging.WARNING)  # a server's warnings, which would repeat the error
     try:
-        return asyncio.run(work)
+        return asyncio.run(_until_stopped(work))
     except (BackupError, StoreUnavailable, StoreUnusable) as error:
         fail(str(error))
     except OSError as error:
         fail(f"{file}: {error.strerror or error}")
+
+
+async def _until_stopped(work: Coroutine[Any, Any, Result]) -> Result:
+    """A signal cancels the work, so that it tidies up. Work that ends first is reported as done."""
+    import asyncio
+    import signal
+
+    loop, task, received = asyncio.get_running_loop(), asyncio.create_task(work), []
+
+    def stop(number: int) -> None:
+        received.append(number)
+        task.cancel()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            loop.add_signal_handler(number, stop, number)
+    try:
+        return await task
+    except asyncio.CancelledError:
+        fail("Stopped before it had finished.", 128 + (received or [signal.SIGINT])[0])
