@@ -38,6 +38,8 @@ class Admission:
         self._again = again
         self._gates = deepcopy(ctx.run.gates) if ctx.run.gates.plan else ctx.run.gates
         self._calls: list[Call] = []
+        self._copies: dict[tuple[str, str], int] = {}  # by name and fingerprint
+        self._nth: list[int] = []  # which copy each of the calls is
         self._counted: list[int] = []  # those of them that count toward budgets
         self.approved: list[tuple[Call, list[CallDecision]]] = []
         self._writes: list[Call] = []
@@ -74,7 +76,10 @@ class Admission:
         if effect and not call.is_continuation:
             self._counted.append(len(self._calls))
             self._writes += [call] if effect == "write" else []
+        same = (call.name, call.fingerprint)
+        self._copies[same] = self._copies.get(same, 0) + 1
         self._calls.append(call)
+        self._nth.append(self._copies[same])
         findings = self._findings(call, effect)
         if findings or check_repeat or run.open_signals or run.has_call_decisions or ctx.pauses:
             identity = replace(self._identity(-1), outcome_unknown=outcome_unknown)
@@ -271,10 +276,7 @@ class Admission:
         return refusal
 
     def _identity(self, index: int) -> CallIdentity:
-        call = self._calls[index]
-        same = (call.name, call.fingerprint)
-        copies = sum((one.name, one.fingerprint) == same for one in self._calls[:index])
-        return replace(identity_of(call), nth=copies + 1)
+        return replace(identity_of(self._calls[index]), nth=self._nth[index])
 
     def _blocked_calls(self) -> list[BlockedCall]:
         counted = self._counted[: MAX_CALLS + 1]  # one more shows that there are more
