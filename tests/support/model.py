@@ -189,7 +189,7 @@ class ScriptedModel:
             stream, document = False, [json.loads(each.removeprefix(b"data:")) for each in events]
         if stream:
             return await _send(request, received, turn, True, written.opening, written.closing)
-        data = json.dumps(document, ensure_ascii=False).encode()
+        data = json.dumps(document, ensure_ascii=False).encode(errors="backslashreplace")
         if turn.middle or turn.drop:
             return await _send(request, received, turn, False, [data[:20]], [data[20:]])
         received.sent = data
@@ -223,7 +223,8 @@ class ScriptedModel:
             skipped = int(request.query.get("starting_after", -1)) + 1
             events = (written.opening + written.closing)[skipped:]
             return await _send(request, received, Turn(), True, events, [])
-        received.sent = json.dumps(written.document, ensure_ascii=False).encode()
+        whole = json.dumps(written.document, ensure_ascii=False)
+        received.sent = whole.encode(errors="backslashreplace")
         return web.Response(body=received.sent, content_type="application/json")
 
 
