@@ -43,7 +43,12 @@ def _mcp(tool: str) -> dict[str, Any]:
     return {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool}}
 
 
-CROWDS = {"unstreamed": False, "streamed": True}
+CROWDS = {  # whether they are streamed, and the kind of reply that 100 other clients leave unread
+    "unstreamed": (False, None),
+    "streamed": (True, None),
+    "with-unread-models": (False, "model-stream"),
+    "with-unread-writes": (False, "mcp-write"),
+}
 UNREAD = {
     "model": ("POST", f"{_CHAT}?large", _ASK),
     "model-gzip": ("POST", f"{_CHAT}?large&gzip", _ASK),
@@ -132,9 +137,11 @@ async def _small_call(bench: Bench, target: Target) -> float:
     return time.perf_counter() - began
 
 
-async def crowd(bench: Bench, upstream: Upstream, calls: int, stream: bool) -> list[object]:
+async def crowd(
+    bench: Bench, upstream: Upstream, calls: int, stream: bool, beside: str | None
+) -> list[object]:
     """All are sent at once, and the model answers none until each is admitted or refused."""
-    target = await bench.mayday()
+    target = await bench.mayday(mcp=bool(beside))
     await _small_call(bench, target)
     idle, ends = _megabytes(target, "VmRSS"), Counter[str]()
     work = replace(WORKS["history"], history=REQUEST_BYTES, stream=stream)
@@ -151,6 +158,8 @@ async def crowd(bench: Bench, upstream: Upstream, calls: int, stream: bool) -> l
     while upstream.waiting + ends.total() < calls and not sent.done():
         slowest = max(slowest, await _small_call(bench, target))
         await asyncio.sleep(0.5)
+    if beside:
+        await leave_unread(bench, upstream, target, beside, 100)
     upstream.answer.set()
     await sent
     await asyncio.sleep(_STEADY_SECONDS)
@@ -160,9 +169,18 @@ async def crowd(bench: Bench, upstream: Upstream, calls: int, stream: bool) -> l
 
 
 async def unread(bench: Bench, upstream: Upstream, name: str, clients: int) -> int:
-    """No client reads until the peak has stopped growing. Then each must get its whole reply."""
     target = await bench.mayday(mcp=True)
     await _small_call(bench, target)
+    await leave_unread(bench, upstream, target, name, clients)
+    peak = _megabytes(target, "VmHWM")
+    target.stop()
+    return peak
+
+
+async def leave_unread(
+    bench: Bench, upstream: Upstream, target: Target, name: str, clients: int
+) -> None:
+    """No client reads until the peak has stopped growing. Then each must get its whole reply."""
     method, path, document = UNREAD[name]
     with ExitStack() as stack:
         sockets = []
@@ -183,9 +201,6 @@ async def unread(bench: Bench, upstream: Upstream, name: str, clients: int) -> i
         await _small_call(bench, target)
         if min(await asyncio.gather(*map(_read_all, sockets))) < upstream.least_bytes(name):
             raise Failed("A reply was not whole.")
-    peak = _megabytes(target, "VmHWM")
-    target.stop()
-    return peak
 
 
 async def _read_all(client: socket.socket) -> int:
@@ -204,8 +219,8 @@ async def main(options: argparse.Namespace) -> None:
     async with Bench() as bench:
         bench.model_url = f"http://127.0.0.1:{port}"
         rows = [
-            [name, *await crowd(bench, upstream, options.calls, stream)]
-            for name, stream in CROWDS.items()
+            [name, *await crowd(bench, upstream, options.calls, *how)]
+            for name, how in CROWDS.items()
             if name in options.only
         ]
         head = [f"{options.calls} calls of 800 KB", "Served", "`too-early`"]
