@@ -50,7 +50,7 @@ spec:
             - secretRef: {name: mayday}
           resources:
             requests: {cpu: 250m, memory: 256Mi}
-            limits: {memory: 1Gi}
+            limits: {memory: 1536Mi}
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true
