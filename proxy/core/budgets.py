@@ -87,14 +87,10 @@ def gauges(run: Run, budgets: Budgets, now: float) -> dict[str, Gauge]:
 
 def past_warning(run: Run, budgets: Budgets, now: float) -> dict[str, str]:
     """How each budget past `warn_at` stands, by a name that changes with its limit."""
-    past = {}
-    for dimension, limit in run_limits(run, budgets).items():
-        if dimension == "tokens":
-            used: float = run.tokens
-        elif dimension == "tool_calls":
-            continue
-        else:
-            used = run.nanos / NANOS if dimension == "usd" else run.seconds(now)
+    past, limits = {}, run_limits(run, budgets)
+    spent = (("tokens", run.tokens), ("usd", run.nanos / NANOS), ("seconds", run.seconds(now)))
+    for dimension, used in spent:
+        limit = limits.get(dimension)
         if limit and used >= limit * budgets.warn_at:
             standing = f"{quantity(used, dimension)} of its {quantity(limit, dimension)}"
             past[f"{dimension} {float(limit)}"] = f"the run has used {standing}"

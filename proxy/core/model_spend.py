@@ -24,17 +24,14 @@ class ModelSpend(Struct, frozen=True, array_like=True, gc=False):
         return bool(self.tokens or self.nanos or self.unpriced_tokens)
 
 
-_NOTHING = ModelSpend()
-
-
 def add_spend(by_model: dict[str, ModelSpend], model: str, spend: ModelSpend) -> None:
     """A negative amount takes back an earlier one, from wherever that was put."""
     if model not in by_model and (len(by_model) >= MAX_MODELS or OTHER_MODELS in by_model):
         model = OTHER_MODELS
-    if (total := by_model.get(model, _NOTHING) + spend) == _NOTHING:
-        by_model.pop(model, None)
-    else:
+    if total := by_model.get(model, ModelSpend()) + spend:
         by_model[model] = total
+    else:
+        by_model.pop(model, None)
 
 
 def price_line(model: str) -> str:

@@ -20,24 +20,20 @@ def openai_usage(
         return None
     sent = token_count(report, "prompt_tokens") or token_count(report, "input_tokens")
     made = token_count(report, "completion_tokens") or token_count(report, "output_tokens")
+    details = report.get("prompt_tokens_details") or report.get("input_tokens_details")
     # Some compatible servers count reasoning in the total alone.
     made = max(made, token_count(report, "total_tokens") - sent)
-    if not (sent or made):  # as in `nonzero_usage`
-        return None
-    read = written = 0
-    if details := report.get("prompt_tokens_details") or report.get("input_tokens_details"):
-        read = min(token_count(details, "cached_tokens"), sent)
-        written = min(token_count(details, "cache_write_tokens"), sent - read)
+    read = min(token_count(details, "cached_tokens"), sent)
     flavor = "chat" if "prompt_tokens" in report else "responses"
-    return Usage(
+    return nonzero_usage(
         sent,
         made,
         read,
-        written,
-        UsageReport("openai", flavor, {"usage": report}),
-        units,
-        terms_of(service_tier=tier) if tier else (),
-        _stated_nanos(report) if "cost" in report or "cost_in_usd_ticks" in report else None,
+        min(token_count(details, "cache_write_tokens"), sent - read),
+        report=UsageReport("openai", flavor, {"usage": report}),
+        units=units,
+        terms=terms_of(service_tier=tier),
+        stated_nanos=_stated_nanos(report),
     )
 
 
