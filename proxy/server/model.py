@@ -149,10 +149,7 @@ async def _pass_metered(ctx: RequestContext, *, is_unjudged: bool) -> web.Stream
                     reservation.charge(estimate)  # unless the reply says what it used
                 return await _relay_metered(ctx, reservation, reply)
         except UpstreamFailed as failure:
-            if ctx.gone:
-                reservation.abandon(was_sent=failure.may_have_left)
-                raise ConnectionResetError from None
-            raise await no_reply(reservation, failure) from None
+            raise await no_reply(ctx, reservation, failure) from None
 
 
 async def _read_metered(ctx: RequestContext) -> tuple[str, Usage]:

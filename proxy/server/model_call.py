@@ -87,10 +87,7 @@ class ModelCallHandler:
             reservation.abandon(was_sent=True)
             raise
         except UpstreamFailed as failure:
-            if self._ctx.gone:
-                reservation.abandon(was_sent=failure.may_have_left)
-                raise ConnectionResetError from None
-            raise await failures.no_reply(reservation, failure) from None
+            raise await failures.no_reply(self._ctx, reservation, failure) from None
 
     async def _admit(self) -> None:
         """Whether it is admitted or held, the call then waits, and counts as what it keeps."""

@@ -118,7 +118,13 @@ async def answer_error(
     return await ctx.relay(reply, reservation.headers(outcome.route), start)
 
 
-async def no_reply(reservation: ModelReservation, failure: UpstreamFailed) -> Refusal:
+async def no_reply(
+    ctx: RequestContext, reservation: ModelReservation, failure: UpstreamFailed
+) -> Refusal | ConnectionError:
+    """What to raise. If the agent has left, the call was given up and the upstream didn't fail."""
+    if ctx.gone:
+        reservation.abandon(was_sent=failure.may_have_left)
+        return ConnectionResetError()
     outcome = classify_transport(failure.error, writes=False)
     report = await reservation.record_error(outcome, "", "", free=not failure.may_have_left)
     return Refusal(
