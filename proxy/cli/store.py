@@ -80,14 +80,13 @@ def _with_reads_until(now: float, entries: Iterable["Saved"]) -> Iterator["Saved
 async def _is_served(url: str) -> bool:
     """A process that crashed is still listed, but its heartbeat has stopped."""
     import asyncio
-    import secrets
     import time
 
     from proxy.core import keys
     from proxy.core.leases import SILENT_SECONDS
     from proxy.store.backup_file import BackupError
     from proxy.store.open import open_store
-    from proxy.store.protocol import Commit, Put, StoreLost, StoreUnavailable
+    from proxy.store.protocol import Commit, Put, StoreLost, StoreUnavailable, new_commit_id
 
     store = await open_store(url)
     try:
@@ -99,7 +98,7 @@ async def _is_served(url: str) -> bool:
                 return True
         try:  # silence proves nothing where no heartbeat could have been stored
             nothing = Put(keys.replica(keys.new_id("rep")), None)
-            await store.commit(Commit(secrets.randbits(62) + 1, puts=[nothing]))
+            await store.commit(Commit(new_commit_id(), puts=[nothing]))
         except StoreLost:
             raise
         except StoreUnavailable as error:

@@ -90,12 +90,16 @@ class RunIndex:
     async def drop(self, *, if_old: bool = False) -> None:
         async with self._lock:
             if not if_old or self._runner.clock() > self._built_at + _LIFETIME_SECONDS:
-                self._entries, self._read_at, self._oldest = {}, 0, None
+                self._clear()
+
+    def _clear(self) -> None:
+        self._entries, self._read_at, self._oldest = {}, 0, None
 
     async def _catch_up(self) -> None:
         now, everyone = self._runner.clock(), [keys.listed("runs")]
         if self._generation != (current := self._runner.store.generation):  # no list shows a loss
-            self._entries, self._read_at, self._oldest, self._generation = {}, 0, None, current
+            self._generation = current
+            self._clear()
         if self._read_at:
             since = (self._read_at - _LATE_SECONDS, "")
             for lists in (everyone, [keys.CHANGED_RUNS]):

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import random
 import time
 from collections import ChainMap
@@ -45,6 +44,7 @@ from proxy.store.protocol import (
     Put,
     Store,
     StoreUnavailable,
+    new_commit_id,
 )
 
 Arguments = ParamSpec("Arguments")
@@ -52,9 +52,6 @@ RunRule = Callable[[RunContext], Value]
 
 _MAX_TRIES = 100
 _MAX_WARNED_WINDOWS = 10_000
-
-_commit_ids = random.Random()  # its own, since a seeded one would make new commits pass for repeats
-os.register_at_fork(after_in_child=_commit_ids.seed)
 
 log = logging.getLogger(__name__)
 
@@ -189,7 +186,7 @@ class RuleRunner:
         if txn.events:
             write_audit_log(txn)
             queue_notices(txn)
-        commit_id, changes = _commit_ids.getrandbits(62) + 1, txn.changes()
+        commit_id, changes = new_commit_id(), txn.changes()
         puts, adds = starmap(Put, changes + txn.appended), starmap(Add, txn.adds.values())
         commit = Commit(
             commit_id, txn.versions.copy(), [*puts], [*adds], txn.durable, txn.replicated

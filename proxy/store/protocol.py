@@ -4,6 +4,8 @@ A log is a list of records that are written once. A record is claimed when due b
 its due time, paging up to now, and moving that time forward under its version.
 """
 
+import os
+import random
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
@@ -14,6 +16,9 @@ ABSENT = 0  # the version of a record that does not exist
 FORMAT = 1
 # Counters stop here, where Redis's scripts stop counting exactly.
 MAX_COUNT = 2**53
+
+_commit_ids = random.Random()  # its own, since a seeded one would make new commits pass for repeats
+os.register_at_fork(after_in_child=_commit_ids.seed)
 
 
 class StoreUnavailable(Exception):
@@ -67,6 +72,10 @@ class Add(Struct, frozen=True, gc=False):
     held: int = 0
     limit: int | None = None  # the commit fails if `used + held` would end above it
     expires_at: float | None = None
+
+
+def new_commit_id() -> int:
+    return _commit_ids.getrandbits(62) + 1
 
 
 class Commit(Struct, frozen=True):
